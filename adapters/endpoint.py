@@ -1,0 +1,33 @@
+"""What an adapter hands the engine: ways to query one model about one reading of the images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nattack_core.kernels.device import Array
+from nattack_core.kernels.finish import Feed
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    run: Callable[[Array], Array]  # a preprocessed float32 batch to the model's output
+    fixed_rows: int | None = None  # the only batch size that it takes
+    before: str | None = None  # the final operator that was cut off, such as "Softmax"
+
+
+@dataclass(frozen=True)
+class Connection:
+    feed: Feed
+    untouched: Endpoint  # the model as the user gave it; every verdict comes from here
+    input_layout: str
+    input_type: str = "float32"
+    # Edited copies that may serve the search better, the best first. Each is yet to be proved.
+    shortcuts: Callable[[], Iterable[Endpoint]] = tuple
+    opaque: bool = True  # no graph to inspect, so the three facts below are unknown
+    randomised: bool = False
+    rows_interact: bool = False
+    single_score: str | None = None  # "sigmoid" or "logit", where the graph shows which
+    classes: Sequence[Any] | None = None
+    pads: bool = False  # a change of batch size is costly

@@ -1,0 +1,162 @@
+"""An ONNX file with its preprocessing."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.endpoint import Connection, Endpoint
+from nattack_core.adapters.layout import Layout
+from nattack_core.adapters.session import Session
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import Array, Device
+from nattack_core.kernels.finish import Feed
+
+Numbers = float | Sequence[float]
+
+
+class OnnxModel:
+    """An ONNX classifier that is fed `(pixels * scale - mean) / std`, with pixels in [0, 1].
+
+    mean, std: one number, or one a channel, in the model's own channel order, after `scale`.
+    channels: "rgb" or "bgr", the order that the model takes; images are always RGB.
+    scores: "logits" lets the search read the scores before a final Softmax or Sigmoid;
+        "outputs" gives it only what the model returns.
+    input, output: the names of the image and of the scores, where they are not obvious.
+    constants: a value for each other input.
+    threads: ONNX Runtime's CPU threads; all cores unless given.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        scale: float = 1.0,
+        channels: str = "rgb",
+        *,
+        scores: str = "logits",
+        input: str | None = None,
+        output: str | None = None,
+        constants: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        from nattack_core.adapters import onnx_graph, onnx_ports  # importing onnx is slow
+
+        order = str(channels).lower()
+        if order not in ("rgb", "bgr", "grey", "gray"):
+            raise InputError(f"channels is {channels!r}; give 'rgb' or 'bgr'")
+        if scores not in ("logits", "outputs"):
+            raise InputError(f"scores is {scores!r}; give 'logits' or 'outputs'")
+        if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 1024):
+            raise InputError(f"threads is {threads!r}; give a whole number from 1 to 1024")
+        self.feed = Feed(
+            _numbers("scale", scale, positive=True, most=1)[0],
+            _numbers("mean", 0.0 if mean is None else mean, positive=False),
+            _numbers("std", 1.0 if std is None else std, positive=True),
+            reverse_channels=order == "bgr",
+        )
+        self.path, self.scores, self.threads = Path(path), scores, threads
+        self.constants = dict(constants or {})
+        self._graph = onnx_graph.Graph(self.path)
+        self.input, self._others = onnx_ports.image_input(self._graph, input, self.constants)
+        self.output = onnx_ports.score_output(self._graph, output)
+        if self.input.type == "uint8" and self.feed.scale == 1:
+            self.feed = dataclasses.replace(self.feed, scale=255.0)
+        self._sessions: dict[tuple[Any, ...], Session] = {}
+
+    def __repr__(self) -> str:
+        return f"OnnxModel({str(self.path)!r})"
+
+    def connect(self, layout: Layout, device: Device) -> Connection:
+        fit = self.input.fit(layout)
+        if fit is None:
+            raise InputError(
+                f"the model takes {self.input}, but each image has shape {layout.item}; "
+                "give images of the model's size and channels (see resize and crop)"
+            )
+        for name, values in (("mean", self.feed.mean), ("std", self.feed.std)):
+            if len(values) not in (1, layout.chw[0]):
+                raise InputError(
+                    f"{name} has {len(values)} values, but the images have {layout.chw[0]} "
+                    "channels; give one value, or one a channel"
+                )
+        graph, output = self._graph, self.output.name
+        fixed = (self.input.shape or (None,))[0] if fit.batched else 1
+        squashing = graph.squashing(output) if self.scores == "logits" else None
+        randomised, rows_interact = graph.randomised, graph.rows_interact
+
+        def endpoint(edits: dict[str, bool] | None) -> Endpoint:
+            session = self._session(device, edits)
+
+            def run(fed: Array) -> Array:
+                if self.input.type == "uint8":
+                    fed = device.xp.rint(fed).clip(0, 255)
+                inputs = {
+                    port.name: device.put(port.filled(self.constants[port.name], len(fed)))
+                    for port in self._others
+                }
+                batch = fed.reshape(-1, *fit.item) if fit.batched else fed.reshape(fit.item)
+                inputs[self.input.name] = batch.astype(self.input.type, copy=False)
+                scores = session.run(inputs)
+                return scores if fit.batched else scores.reshape(1, -1)
+
+            rebatch, unsquash = (edits or {}).get("rebatch"), (edits or {}).get("unsquash")
+            return Endpoint(run, None if rebatch else fixed, squashing if unsquash else None)
+
+        def shortcuts() -> Iterator[Endpoint]:
+            can_rebatch = fixed and fit.batched and not (randomised or rows_interact)
+            for unsquash in (True, False) if squashing else (False,):
+                for rebatch in (True, False) if can_rebatch else (False,):
+                    # On a GPU even an unedited copy pays: verdicts keep their own batch size.
+                    if rebatch or unsquash or device.is_gpu:
+                        try:
+                            yield endpoint({"rebatch": rebatch, "unsquash": unsquash})
+                        except InputError:  # the edit broke the graph
+                            continue
+
+        return Connection(
+            dataclasses.replace(self.feed, channels_last=fit.channels_last),
+            endpoint(None),
+            fit.layout,
+            self.input.type,
+            shortcuts,
+            opaque=False,
+            randomised=randomised,
+            rows_interact=rows_interact,
+            single_score=graph.single_score(output),
+            classes=graph.classes,
+            pads=device.is_gpu,
+        )
+
+    def _session(self, device: Device, edits: dict[str, bool] | None) -> Session:
+        key = device.name, *(edits or {}).items()
+        if key not in self._sessions:
+            graph, output = None, self.output.name
+            if edits is not None:
+                graph, output = self._graph.edited(self.input.name, output, **edits)
+            half = self.input.type == "float16"
+            self._sessions[key] = Session(
+                self.path, graph, output, device, half_precision=half, threads=self.threads
+            )
+        return self._sessions[key]
+
+
+def _numbers(name: str, given: Any, *, positive: bool, most: int = 1024) -> tuple[float, ...]:
+    try:
+        values = np.asarray(given, float).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if (
+        not 1 <= len(values) <= most
+        or not np.isfinite(values).all()
+        or (positive and values.min() <= 0)
+    ):
+        wanted = "a number" if most == 1 else "one number, or one a channel"
+        raise InputError(f"{name} is {given!r}; give {wanted}{', above 0' if positive else ''}")
+    return tuple(values.tolist())

@@ -1,0 +1,130 @@
+"""One ONNX Runtime session, bound to arrays that stay on their device."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nattack_core.errors import InputError, one_line
+from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, on_host, to_host
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_FATAL_ONLY = 4  # errors are raised, so the log would only repeat them
+
+
+@functools.cache
+def runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, on import
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def _providers(device: Device, half_precision: bool) -> list[Any]:
+    if not device.is_gpu:
+        return [_CPU]
+    with contextlib.redirect_stdout(sys.stderr):  # it prints its failures, and stdout may be JSON
+        runtime().preload_dlls()
+    options = {
+        "device_id": str(device.index),
+        "user_compute_stream": str(device.stream.ptr),
+        # TF32 can move a score by 0.3. Turning it off also costs float16 its tensor cores.
+        "use_tf32": "1" if half_precision else "0",
+        "cudnn_conv_algo_search": "HEURISTIC",
+    }
+    return [(_CUDA, options), _CPU]
+
+
+def _pointer(array: Array) -> int:
+    return int(array.ctypes.data if on_host(array) else array.data.ptr)
+
+
+class Session:
+    """Runs `graph` (an edited copy of the file at `path`, or None for the file) for one output."""
+
+    def __init__(
+        self,
+        path: Path,
+        graph: bytes | None,
+        output: str,
+        device: Device,
+        *,
+        half_precision: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        ort = runtime()
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = threads or 0
+        # Workers spin between operators, but not between runs, when others need the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if graph is not None:
+            folder = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(folder, str(path.parent))
+        if device.is_gpu:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        providers = _providers(device, half_precision)
+        try:
+            session = ort.InferenceSession(graph or path, options, providers, enable_fallback=0)
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise InputError(
+                f"ONNX Runtime cannot load {path} ({one_line(error)}); export the model again, "
+                "and keep any external weights beside it"
+            ) from error
+        if device.is_gpu and _CUDA not in session.get_providers():
+            raise NoGpuError(
+                "ONNX Runtime's CUDA provider did not load; install this package's gpu extra, "
+                "with no plain onnxruntime beside onnxruntime-gpu"
+            )
+        self._session, self._output, self._device = session, output, device
+        self._run_options = ort.RunOptions()
+        self._run_options.log_severity_level = _FATAL_ONLY
+        self._has_cpu_nodes = device.is_gpu and any(
+            part.ep_name == _CPU for part in session.get_provider_graph_assignment_info()
+        )
+        if device.is_gpu and not self._has_cpu_nodes:
+            self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._seen: dict[tuple[Any, ...], tuple[tuple[int, ...], np.dtype]] = {}
+
+    def run(self, inputs: dict[str, Array]) -> Array:
+        """The output, on the session's device. On a GPU it is ready for later work on the stream."""
+        device = self._device
+        shapes = tuple(array.shape for array in inputs.values())
+        if self._returns_maps:
+            maps = self._session.run([self._output], {k: to_host(v) for k, v in inputs.items()})[0]
+            return device.put(np.array([list(row.values()) for row in maps], np.float32))
+        if self._has_cpu_nodes:  # their inputs are copied when bound, perhaps off the stream
+            device.synchronize()
+        # A pointer has no strides and keeps nothing alive.
+        inputs = {name: device.xp.ascontiguousarray(array) for name, array in inputs.items()}
+        binding = self._session.io_binding()
+        place = ("cuda" if device.is_gpu else "cpu", device.index)
+        for (name, array), shape in zip(inputs.items(), shapes, strict=True):
+            binding.bind_input(name, *place, array.dtype, shape, _pointer(array))
+        if shapes not in self._seen:
+            first = self._run_unshaped(binding)
+            self._seen[shapes] = first.shape, first.dtype
+            return device.put(first)
+        out = device.xp.empty(*self._seen[shapes])
+        binding.bind_output(self._output, *place, out.dtype, out.shape, _pointer(out))
+        self._session.run_with_iobinding(binding, self._run_options)
+        return out
+
+    def _run_unshaped(self, binding: Any) -> HostArray:
+        """Let the session allocate the output, whose shape a graph need not declare."""
+        binding.bind_output(self._output, "cpu")
+        self._session.run_with_iobinding(binding, self._run_options)
+        self._device.synchronize()
+        return np.array(binding.copy_outputs_to_cpu()[0])
+
+    @functools.cached_property
+    def _returns_maps(self) -> bool:
+        kinds = {output.name: output.type for output in self._session.get_outputs()}
+        return bool(kinds[self._output].startswith("seq(map"))

@@ -1,0 +1,81 @@
+"""Where the arrays live: the CPU with NumPy, or one GPU with CuPy and one stream."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array; CuPy ships no types
+HostArray: TypeAlias = npt.NDArray[Any]
+
+
+class NoGpuError(RuntimeError):
+    """The GPU cannot be used; the message gives the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    xp: Any  # the array namespace
+    index: int = 0
+    stream: Any = None  # shared by the kernels and the model's session
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.stream is not None
+
+    def put(self, array: Array) -> Array:
+        """The array on this device, copied only if it is elsewhere."""
+        return self.xp.asarray(array) if self.is_gpu else to_host(array)
+
+    def synchronize(self) -> None:
+        if self.is_gpu:
+            self.stream.synchronize()
+
+    @contextlib.contextmanager
+    def activate(self) -> Iterator[None]:
+        """Run the block on this device's stream, after the caller's pending work."""
+        if not self.is_gpu:
+            yield
+            return
+        with self.xp.cuda.Device(self.index):
+            self.xp.cuda.get_current_stream().synchronize()
+            with self.stream:
+                yield
+            self.stream.synchronize()
+
+
+CPU = Device("cpu", np)
+
+
+@functools.cache
+def gpu(index: int) -> Device:
+    """GPU number `index`. Cached, since the stream must outlive every session that uses it."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoGpuError("CuPy is not installed; install this package's gpu extra") from error
+    if not cupy.cuda.is_available():
+        raise NoGpuError("no GPU was found; check that nvidia-smi shows a driver of 580 or newer")
+    if index >= (count := cupy.cuda.runtime.getDeviceCount()):
+        raise NoGpuError(f"there is no GPU {index}; choose one from 0 to {count - 1}")
+    with cupy.cuda.Device(index):
+        return Device(f"cuda:{index}", cupy, index, cupy.cuda.Stream())
+
+
+def on_host(array: Array) -> bool:
+    return isinstance(array, np.ndarray | np.generic)
+
+
+def device_of(array: Array) -> Device:
+    return CPU if on_host(array) else gpu(array.device.id)
+
+
+def to_host(array: Array) -> HostArray:
+    return np.asarray(array if on_host(array) else array.get())

@@ -1,0 +1,44 @@
+"""Noise that is the same on every device and in every batch: windows into a fixed table.
+
+A draw is a hashed offset into the table, so sampling is a copy and an update can read a
+population's noise again without storing it.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from nattack_core.kernels.device import Array, Device, HostArray
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def keyed_bits(*keys: HostArray | int) -> HostArray:
+    """64 random bits for each combination of non-negative keys, which broadcast (SplitMix64)."""
+    bits = np.zeros(1, np.uint64)
+    for key in keys:
+        bits = bits + (np.atleast_1d(np.asarray(key, np.uint64)) + np.uint64(1)) * _GOLDEN
+        bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+        bits ^= bits >> 31
+    return bits
+
+
+def normal(length: int, stream: int = 0) -> HostArray:
+    """Fixed standard normal values. RandomState, unlike Generator, is the same in every NumPy."""
+    return np.random.RandomState(stream).standard_normal(length).astype(np.float32)
+
+
+@functools.lru_cache(maxsize=2)
+def white_table(device: Device, length: int) -> Array:
+    return device.put(normal(length))
+
+
+def windows(table: HostArray, offsets: HostArray, length: int) -> HostArray:
+    """A copy of `table[offset : offset + length]` for each offset; shape (*offsets.shape, length)."""
+    step = table.itemsize
+    view = np.ndarray((len(table) - length + 1, length), table.dtype, table, strides=(step, step))
+    picked: HostArray = view[offsets]
+    return picked

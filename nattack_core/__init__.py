@@ -1,0 +1,15 @@
+"""Black-box robustness testing for image classifiers: `attack(model, images)`."""
+
+from pathlib import Path as _Path
+
+# In a checkout, kernels/ and adapters/ lie beside this package rather than inside it.
+_root = _Path(__file__).resolve().parent.parent
+if (_root / "pyproject.toml").is_file() and (_root / "kernels").is_dir():
+    __path__.append(str(_root))
+
+from nattack_core.adapters.onnx_model import OnnxModel
+from nattack_core.api import attack
+from nattack_core.errors import InputError
+from nattack_core.result import Result
+
+__all__ = ["InputError", "OnnxModel", "Result", "attack"]

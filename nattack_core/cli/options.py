@@ -1,0 +1,107 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from nattack_core.adapters.onnx_model import OnnxModel
+
+Command = Callable[..., Any]
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A value read by a function, with an example for when it cannot be."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any], example: str) -> None:
+        self.name, self._parse, self._example = name, parse, example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except (ValueError, ZeroDivisionError):
+            self.fail(f"cannot read {value!r}; write it like {self._example}", param, ctx)
+
+
+def _fraction(text: str) -> float:
+    top, slash, bottom = text.partition("/")
+    return float(top) / (float(bottom) if slash else 1)
+
+
+def _each(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return lambda text: [parse(part) for part in text.strip("[]() ").split(",")]
+
+
+def _size(text: str) -> int | tuple[int, ...]:
+    sides = tuple(int(side) for side in re.split("[xX×,]", text))
+    return sides[0] if len(sides) == 1 else sides
+
+
+def _constant(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    return name, json.loads(
+        f"[{value.lower()}]" if "," in value and "[" not in value else value.lower()
+    )
+
+
+NUMBER = Parsed("number", _fraction, "8/255 or 0.03")
+NUMBERS = Parsed("numbers", _each(_fraction), "0.49,0.48,0.45")
+COUNTS = Parsed("numbers", _each(int), "1,16,256")
+SIZE = Parsed("size", _size, "224 or 224x224")
+CONSTANT = Parsed("name=value", _constant, "temperature=1.0")
+
+
+def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda c, wrap: wrap(c), reversed(decorators), command)
+
+
+def _builds_model(command: Command) -> Command:
+    @functools.wraps(command)
+    def with_model(model: str, constant: list[tuple[str, Any]], **options: Any) -> Any:
+        names = "mean", "std", "scale", "channels", "scores", "input", "output", "threads"
+        settings = {name: options.pop(name) for name in names}
+        return command(model=OnnxModel(model, constants=dict(constant), **settings), **options)
+
+    return with_model
+
+
+device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+strategy = click.option("--strategy", default="auto", show_default=True, help="The search to run.")
+
+model = stacked(
+    click.argument("model"),
+    click.option("--mean", type=NUMBERS, help="The model is fed (pixels * scale - mean) / std."),
+    click.option("--std", type=NUMBERS, help="As --mean: one number, or one a channel."),
+    click.option("--scale", type=NUMBER, default=1.0, help="255 if the model takes 0 to 255."),
+    click.option("--channels", default="rgb", help="The model's channel order: rgb or bgr."),
+    click.option("--scores", default="logits", help="'outputs' never reads before a Softmax."),
+    click.option("--input", help="The input that takes the image, if there are several."),
+    click.option("--output", help="The output that holds the scores, if there are several."),
+    click.option("--constant", type=CONSTANT, multiple=True, help="A value for another input."),
+    click.option("--threads", type=int, help="CPU threads for the model; all cores by default."),
+    device,
+    _builds_model,
+)
+
+images = stacked(
+    click.option("--labels", metavar="FILE", help="True classes: .csv, .npy or .npz."),
+    click.option("--class-names", metavar="FILE", help="One name a line, in the model's order."),
+    click.option("--resize", type=SIZE, help="The shorter side, or HEIGHTxWIDTH."),
+    click.option("--crop", type=SIZE, help="A centre crop, after resizing."),
+    click.option("--reject-class", type=int, help="The output by which a detector refuses."),
+)
+
+search = stacked(
+    click.option("--norm", default="linf", type=click.Choice(["linf", "l2"], case_sensitive=False)),
+    click.option("--targets", metavar="FILE|CLASS", help="Aim each image at a class."),
+    click.option("--max-queries", type=int, help="The budget of each image; 10000 by default."),
+    click.option("--seed", type=int, default=0, help="The same seed gives the same result."),
+    click.option("--batch-size", type=int, help="Rows in one call of the model."),
+    click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
+)

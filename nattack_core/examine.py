@@ -1,0 +1,102 @@
+"""Learn how a model behaves from a few probes, before a search can be misled by it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nattack_core.adapters.endpoint import Endpoint
+from nattack_core.adapters.images import Images, to_pixels
+from nattack_core.errors import InputError, one_line
+from nattack_core.kernels.device import CPU, Array, HostArray, to_host
+from nattack_core.kernels.noise import keyed_bits
+from nattack_core.oracle import Oracle, logits
+
+PROBES, REPEATS = 8, 3
+REPEAT_TOLERANCE = 1e-5  # shares of the largest score; a GPU's sums may differ from run to run
+BATCH_TOLERANCE = 1e-3
+
+
+def examine(oracle: Oracle, images: Images) -> None:
+    """Set the oracle's output kind, randomness, batching and search endpoint."""
+    connection, untouched = oracle.connection, oracle.connection.untouched
+    fed = connection.feed.apply(oracle.device.put(_probes(images)))
+
+    def ask(endpoint: Endpoint, rows_a_call: int | None = None) -> HostArray:
+        return to_host(oracle.query(endpoint, fed, rows_a_call))
+
+    try:
+        scores = ask(untouched)
+    except InputError:
+        raise
+    except Exception as error:  # the user's code, or ONNX Runtime's
+        raise InputError(
+            f"the model failed on images of shape {images.layout.item} ({one_line(error)}); "
+            "give images of the size, channels and layout that it takes"
+        ) from error
+    oracle.width, oracle.kind = scores.shape[1], _kind(scores, connection.single_score)
+
+    if connection.opaque:
+        repeats = (ask(untouched) for _ in range(REPEATS))
+        oracle.randomised = any(differ(scores, again, oracle.kind) for again in repeats)
+    if not (oracle.randomised or oracle.rows_interact or untouched.fixed_rows):
+        oracle.rows_interact = differ(scores, ask(untouched, 1), oracle.kind, BATCH_TOLERANCE)
+
+    for shortcut in connection.shortcuts():
+        try:
+            edited = ask(shortcut)
+        except Exception:  # the edit does not suit this graph
+            continue
+        if oracle.randomised or _agrees(edited, scores, shortcut.before, oracle.kind):
+            oracle.searched = shortcut
+            break
+
+
+def _probes(images: Images) -> HostArray:
+    """Distinct inputs, also for a single image: a few of the user's, and distortions of them."""
+    own = to_pixels(images.read(np.arange(PROBES) % min(len(images), PROBES // 2), CPU))
+    noise = (keyed_bits(np.arange(own[0].size)) >> 56).reshape(own[0].shape) / 255
+    own[1] = own[1, :, ::-1] if len(images) == 1 else own[1]
+    own[2] = own[2, :, :, ::-1] if len(images) <= 2 else own[2]
+    own[-4:] = own[-4] / 2, 1 - own[-3], (own[-2] + noise) / 2, noise
+    return to_pixels(np.rint(own * 255).astype(np.uint8)) if images.dtype == np.uint8 else own
+
+
+def _kind(scores: HostArray, single_score: str | None) -> str:
+    rows = scores[~np.isnan(scores).any(axis=1)].astype(np.float64)
+    in_unit_range = bool(((rows > -1e-6) & (rows < 1 + 1e-3)).all())
+    if scores.shape[1] == 1:
+        if scores.dtype.kind in "iu" and not in_unit_range:
+            raise InputError(
+                f"the model returns one integer an image, such as {scores.max()}, not scores; "
+                "return a row of scores, or the class as a one-hot row"
+            )
+        return single_score or ("sigmoid" if in_unit_range else "logit")
+    if len(rows) and in_unit_range and np.allclose(rows.sum(axis=1), 1, atol=0.05):
+        return "probabilities"
+    if len(rows) and rows.max() <= 1e-6 and np.allclose(np.exp(rows).sum(axis=1), 1, atol=0.05):
+        return "log-probabilities"
+    return "logits"
+
+
+def differ(a: Array, b: Array, kind: str, tolerance: float = REPEAT_TOLERANCE) -> bool:
+    """Whether two sets of raw scores differ by more than rounding. NaN says nothing either way."""
+    tolerance = max(tolerance, 1e-2) if a.dtype == np.float16 else tolerance
+    a, b = logits(a, kind), logits(b, kind)
+    size = np.where(np.abs(a) < 1e9, np.abs(a), 0).max(axis=1, keepdims=True)  # less masked classes
+    return bool((np.abs(a - b) > tolerance * size).any())
+
+
+def _agrees(edited: HostArray, scores: HostArray, before: str | None, kind: str) -> bool:
+    """Whether an edited graph gives the untouched model's scores, or the logits behind them."""
+    if before is None:
+        return not differ(scores, edited, kind, BATCH_TOLERANCE)
+
+    def shares(values: HostArray) -> HostArray:
+        weights = np.exp(values - values.max(axis=1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    ours = logits(edited, "logits")
+    if before == "Sigmoid":  # several sigmoids need not sum to 1, but they keep the order
+        best = np.take_along_axis(logits(scores, kind), ours.argmax(axis=1)[:, None], axis=1)
+        return not (best < logits(scores, kind) - 1e-3).any()
+    return not (np.abs(shares(ours) - shares(logits(scores, kind))) > 0.02).any()

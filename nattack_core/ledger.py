@@ -1,0 +1,95 @@
+"""What is known about each image so far. All of it is host data, but for examples in transit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nattack_core.adapters.images import Images
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+
+FLAT, NAN, TIE, CLOSE = REASONS = (
+    "flat or one-hot scores",
+    "NaN scores",
+    "tied top scores",
+    "clean image too close to call",
+)
+FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
+FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
+_TRANSIT_BYTES = 2**28
+
+
+class Ledger:
+    def __init__(self, images: Images, class_count: int, budget: int) -> None:
+        count = len(images)
+        self.images, self.budget = images, budget
+        self.queries = np.zeros(count, np.int64)
+        self.clean_scores = np.zeros((count, class_count), np.float32)
+        self.examples = images.empty_like()
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop every finding, but not the queries that it cost."""
+        count = len(self.images)
+        self.status = np.full(count, "", "<U13")  # empty while undecided
+        self.reason = np.full(count, "", f"<U{max(map(len, REASONS))}")
+        self.clean_correct = np.zeros(count, bool)
+        self.predicted = np.zeros(count, np.int64)
+        self.distance = np.zeros(count)
+        self.clean_margin, self.margin = np.zeros((2, count), np.float32)
+        self.answers, self.flat_answers, self.attempts = np.zeros((3, count), np.int64)
+        self.saw_nan = np.zeros(count, bool)
+        self._in_transit: list[tuple[HostArray, Array]] = []
+
+    def remaining(self, images: HostArray) -> HostArray:
+        return np.asarray(self.budget - self.queries[images])
+
+    def observe(
+        self, images: HostArray, batch: Batch, margins: HostArray, lowest: HostArray
+    ) -> None:
+        """Record a step: all rows' margins, and each population's lowest inside the ball."""
+        self.queries[images] += batch.sizes
+        self.answers[images] += batch.sizes
+        self.margin[images] = np.fmin(self.margin[images], lowest)
+        # A one-hot model's margin changes its sign at most.
+        flat = np.abs(margins) == batch.per_row(np.abs(self.clean_margin[images]))
+        self.flat_answers[images] += np.add.reduceat(flat, batch.starts, dtype=np.int64)
+        self.saw_nan[images] |= np.logical_or.reduceat(np.isnan(margins), batch.starts)
+
+    def close_spent(self, images: HostArray, needs_scores: bool) -> None:
+        """Decide those of `images` that are still open and have nothing left to try."""
+        answers = self.answers[images]
+        hopeless = (
+            needs_scores & (answers >= FLAT_PATIENCE) & (self.flat_answers[images] == answers)
+        )
+        images = images[(self.status[images] == "") & (hopeless | (self.remaining(images) <= 0))]
+        if not len(images):
+            return
+        self.status[images] = "not_broken"
+        self.doubt(images[self.margin[images] == 0], TIE)
+        flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
+        self.doubt(images[flat & (needs_scores | (self.answers[images] == 0))], FLAT)
+        self.doubt(images[self.saw_nan[images]], NAN)
+
+    def doubt(self, images: HostArray, reason: str) -> None:
+        self.status[images], self.reason[images] = "inconclusive", reason
+
+    def record_broken(
+        self, images: HostArray, examples: Array, predicted: HostArray, distances: HostArray
+    ) -> None:
+        self.status[images] = "broken"
+        self.predicted[images], self.distance[images] = predicted, distances
+        self.store(images, examples)
+
+    def store(self, images: HostArray, rows: Array) -> None:
+        """Keep NCHW rows as these images' results. A GPU's rows reach the host in bulk, later."""
+        self._in_transit.append((images, rows))
+        same_place = type(rows) is type(self.examples)
+        if same_place or sum(held.nbytes for _, held in self._in_transit) > _TRANSIT_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        put = self.images.home.put
+        for images, rows in self._in_transit:
+            self.examples[put(images)] = put(self.images.layout.from_nchw(rows))
+        self._in_transit.clear()

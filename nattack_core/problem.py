@@ -1,0 +1,145 @@
+"""A model, images and labels that have been checked against each other."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.callables import connect_callable
+from nattack_core.adapters.classes import Classes
+from nattack_core.adapters.endpoint import Connection
+from nattack_core.adapters.images import Images, open_images
+from nattack_core.adapters.labels import read_labels, read_targets
+from nattack_core.adapters.onnx_model import OnnxModel
+from nattack_core.adapters.pictures import Framing
+from nattack_core.errors import InputError
+from nattack_core.examine import examine
+from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, gpu
+from nattack_core.oracle import Oracle
+
+
+@dataclass
+class Problem:
+    images: Images
+    oracle: Oracle
+    classes: Classes
+    labels: HostArray  # score columns, as are the targets and the rejecting class
+    labelled: bool  # if not, judging the clean images fills in the model's own predictions
+    targets: HostArray | None = None
+    reject: int | None = None
+
+    @property
+    def device(self) -> Device:
+        return self.oracle.device
+
+    @property
+    def targeted(self) -> bool:
+        return self.targets is not None
+
+    @property
+    def goal(self) -> HostArray:
+        """The class that each image's margin is measured from."""
+        return self.labels if self.targets is None else self.targets
+
+
+def default_batch_size(device: Device, values: int) -> int:
+    """A power of two: enough rows to fill a GPU, or to pay for a call while staying in the cache."""
+    budget, most = (40_000_000, 4096) if device.is_gpu else (2_500_000, 256)
+    return min(most, 1 << max(0, int(math.log2(budget / values))))
+
+
+def pose(
+    model: Any,
+    images: Any,
+    labels: Any = None,
+    *,
+    targets: Any = None,
+    reject_class: int | None = None,
+    class_names: Any = None,
+    framing: Framing = Framing(),  # noqa: B008 (frozen)
+    device: str = "auto",
+    batch_size: int | None = None,
+) -> Problem:
+    """Find the reading of the images that suits the model and the labels, or say why none does."""
+    if isinstance(model, str | os.PathLike):
+        model = OnnxModel(model)
+    elif not isinstance(model, OnnxModel) and not callable(model):
+        raise InputError(
+            f"the model is a {type(model).__name__}; give an ONNX path, an OnnxModel or a callable"
+        )
+    readings = open_images(images, framing)
+    readings[0].check_limits()
+    failures: list[tuple[int, InputError]] = []  # with how far each reading got
+    rows_sent = 0
+    for reading in _distinct(readings, model):
+        stage, oracle = 0, None
+        try:
+            connection, place = _connect(model, reading, device)
+            size = batch_size or default_batch_size(place, math.prod(reading.layout.item))
+            stage, oracle = 1, Oracle(connection, place, size)
+            with place.activate():
+                examine(oracle, reading)
+            stage, classes = 2, Classes(oracle.class_count, class_names, connection.classes)
+            given = read_labels(labels, reading, classes)
+        except InputError as error:
+            failures.append((stage, error))
+            rows_sent += oracle.rows_sent if oracle else 0
+            continue
+        oracle.rows_sent += rows_sent
+        columns = np.full(len(reading), -1) if given is None else given
+        problem = Problem(reading, oracle, classes, columns, labelled=given is not None)
+        problem.targets = read_targets(targets, reading, classes)
+        problem.reject = _reject_column(reject_class, problem)
+        return problem
+    raise max(failures, key=lambda failure: failure[0])[1]
+
+
+def _distinct(readings: list[Images], model: Any) -> Iterator[Images]:
+    """A callable cannot tell NCHW from NHWC of the same array, so it is offered the likelier only."""
+    seen = set()
+    for reading in readings:
+        if isinstance(model, OnnxModel) or reading.layout.item not in seen:
+            seen.add(reading.layout.item)
+            yield reading
+
+
+def _connect(model: Any, images: Images, name: str) -> tuple[Connection, Device]:
+    def on(device: Device) -> tuple[Connection, Device]:
+        if isinstance(model, OnnxModel):
+            return model.connect(images.layout, device), device
+        return connect_callable(model, images, device), device
+
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"device is {name!r}; give 'auto', 'cpu', 'cuda' or 'cuda:N'")
+    if name == "cpu":
+        return on(CPU)
+    if name == "auto" and not isinstance(model, OnnxModel):
+        return on(images.home)  # a callable is fed where its images are
+    try:
+        return on(gpu(int(name.partition(":")[2] or images.home.index)))
+    except NoGpuError as error:
+        if name == "auto":
+            return on(CPU)
+        raise InputError(
+            f"device {name!r} needs a GPU, but {error}, or use device 'cpu'"
+        ) from error
+
+
+def _reject_column(reject_class: Any, problem: Problem) -> int | None:
+    if reject_class is None:
+        return None
+    if not isinstance(reject_class, int | np.integer):
+        raise InputError(f"reject_class is {reject_class!r}; give one class number")
+    column = int(problem.classes.columns(np.array([reject_class]), "the rejecting classes")[0])
+    if problem.classes.count < 3:
+        raise InputError("reject_class leaves the model with one class; leave it out")
+    for what, values in (("labels", problem.labels), ("targets", problem.targets)):
+        if values is not None and (values == column).any():
+            raise InputError(f"the {what} include reject_class, {reject_class}; use real classes")
+    return column

@@ -1,0 +1,135 @@
+"""What a strategy is given, and what it must do. It never touches the model."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from nattack_core.errors import InputError
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.kernels.noise import keyed_bits
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is the same for every image of a run."""
+
+    device: Device
+    shape: tuple[int, ...]  # channels, height, width
+    norm: str
+    radius: float
+    grid: bool  # candidates are rounded to 8 bits
+    seed: int
+    class_count: int
+    targeted: bool
+    reject: int | None
+    randomised: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def pixel_radius(self) -> float:
+        """How far each value moves when all move equally to the ball's surface."""
+        return self.radius if self.norm == "linf" else self.radius / math.sqrt(self.size)
+
+
+class Slots:
+    """The images under attack. The engine writes these arrays; a strategy reads them."""
+
+    def __init__(self, task: Task, capacity: int) -> None:
+        self.task, self.capacity = task, capacity
+        self.clean = self.zeros()  # on the device; the rest is on the host
+        self.image = np.full(capacity, -1)  # index in the data set, or -1 while free
+        self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
+        self.goal = np.zeros(capacity, np.int32)  # the label, or the target if there is one
+        self.clean_margin = np.zeros(capacity, np.float32)
+
+    def zeros(self, *shape: int) -> Array:
+        """A float32 array on the device with a leading slot axis; image-shaped by default."""
+        return self.task.device.xp.zeros((self.capacity, *(shape or self.task.shape)), np.float32)
+
+    def draw_numbers(self, batch: Batch) -> HostArray:
+        """For each row, how many rows its image had asked for before it."""
+        return np.asarray(self.asked[batch.slot_of_row] + batch.rank_of_row)
+
+    def bits(self, slots: HostArray, draws: HostArray, lanes: int) -> HostArray:
+        """(len(slots), lanes) random uint64, fixed by the seed, the image and the draw's number."""
+        return keyed_bits(self.task.seed, self.image[slots, None], draws[:, None], np.arange(lanes))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came of a batch, by row. Valid until the next `ask`. Nothing here is NaN."""
+
+    pixels: Array  # what the model was really shown
+    scores: Array  # (rows, classes) logits
+    margins: Array  # negative means fooled
+    host_margins: HostArray
+
+
+class Strategy(ABC, Generic[State]):
+    """A search. The object holds settings only; all that changes is in its State.
+
+    What it does for an image may depend on that image's answers and on `Slots.bits`, but not on
+    which slot holds it or on what else is in the batch.
+    """
+
+    default_budget: ClassVar[int] = 10_000
+    needs_scores: ClassVar[bool] = True  # False if it works from the predicted class alone
+
+    def __post_init__(self) -> None:
+        """Every numeric setting of a dataclass strategy is a finite number of the declared type."""
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            allowed = {"int": int | np.integer, "float": int | float | np.number}.get(
+                str(field.type)
+            )
+            if allowed and not (isinstance(value, allowed) and 0 < value < math.inf):  # type: ignore[operator]
+                raise InputError(f"{field.name} is {value!r}; give a positive {field.type}")
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=.)(?=[A-Z])", "-", type(self).__name__).lower()
+
+    def suited_to(self, task: Task) -> Strategy[Any]:
+        """The strategy to run on this task."""
+        return self
+
+    @abstractmethod
+    def population(self, task: Task, asked: HostArray) -> HostArray:
+        """Rows in the next step of images that have asked for `asked` rows so far."""
+
+    @abstractmethod
+    def allocate(self, slots: Slots) -> State: ...
+
+    @abstractmethod
+    def start(self, state: State, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        """Reset the slots `new` for their new images, whose clean logits are `scores`."""
+
+    @abstractmethod
+    def ask(self, state: State, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
+        """Write a perturbation, in pixel units, into each row of `out`; the engine projects them.
+
+        May return a host mask of probe rows, which are sent unprojected and cannot win. The budget
+        may cut a population short, to its first rows.
+        """
+
+    @abstractmethod
+    def tell(self, state: State, slots: Slots, batch: Batch, answer: Answer) -> None:
+        """Learn from the whole populations, which are the first rows of the batch last asked."""
+
+
+def growing(asked: HostArray, least: int, per: int = 32, most: int = 128) -> HostArray:
+    """About one row for each `per` spent, as a power of two. Long searches then fill a batch."""
+    return np.asarray(2 ** np.log2(np.clip(asked // per, least, most)).astype(np.int64))

@@ -1,0 +1,61 @@
+"""NAttack, tuned: the paper's loop with the changes that docs/method.md explains."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nattack_core.kernels import nes
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.strategies._textures import mirrored_textures
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
+
+
+@dataclass
+class NattackState:
+    mean: Array
+    spread: Array
+    seeds: nes.Seeds | None = None  # of the batch last asked
+
+
+@dataclass(frozen=True)
+class Nattack(Strategy[NattackState]):
+    """sigma: the noise inside the tanh. rate: the mean's step a row, in units of the noise."""
+
+    sigma: float = 3.0
+    rate: float = 0.15
+    decay: float = 0.002
+    patience: int = 1000
+    memory: float = 0.9
+    grey_share: float = 0.75
+    least: int = 2
+    cells: tuple[int, ...] = (4, 2, 1)
+
+    def population(self, task: Task, asked: HostArray) -> HostArray:
+        return growing(asked, least=self.least)
+
+    def allocate(self, slots: Slots) -> NattackState:
+        return NattackState(slots.zeros(), slots.zeros(1).ravel())
+
+    def start(self, state: NattackState, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        at = slots.task.device.put(new)
+        state.mean[at], state.spread[at] = 0, 0
+
+    def ask(self, state: NattackState, slots: Slots, batch: Batch, out: Array) -> None:
+        task, draws = slots.task, slots.draw_numbers(batch)
+        # Under L2 the tanh stays nearly linear, and the projection brings each row to the sphere.
+        sigma, amplitude = (self.sigma, 1) if task.norm == "linf" else (0.1, 100)
+        state.seeds = mirrored_textures(
+            slots, batch.slot_of_row, draws, self.cells, self.grey_share, sigma
+        )
+        nes.sample(out, batch, state.seeds, state.mean, amplitude * task.pixel_radius)
+
+    def tell(self, state: NattackState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        assert state.seeds is not None
+        weights = nes.z_scores(batch, answer.margins, state.spread, self.memory)
+        slowing = 1 / (1 + slots.asked[batch.slots] / self.patience)
+        keep = (1 - self.decay * slowing) ** batch.sizes
+        rate = -self.rate * np.sqrt(slowing)
+        nes.update(state.mean, batch, state.seeds, weights, *np.float32([keep, rate]))
