@@ -26,6 +26,8 @@ def read_label_table(
 ) -> list[int]:
     """A class number for each image: by file name or row index if the table has one, else in order."""
     rows = read_table(path)
+    if len(rows) == 1 and len(rows[0][1]) == count:  # all on one line
+        rows = [(rows[0][0], [cell]) for cell in rows[0][1]]
     header, column = _find_header(path, rows, _TARGET_HEADINGS if what == "targets" else None)
     headings = rows[header][1] if column is not None else []
     rows = rows[header + 1 :]
@@ -37,7 +39,7 @@ def read_label_table(
         rows, key = keyed
         others.remove(key)
     if column is None:
-        column = _only_label_column(path, rows, others, classes)
+        column = _only_label_column(path, rows, others, classes, count)
         others.remove(column)
         if keyed is None:  # what is left of a title or of an unknown heading
             rows = (
@@ -76,10 +78,14 @@ def _find_header(
     return found
 
 
-def _only_label_column(path: Path, rows: list[Row], columns: list[int], classes: Classes) -> int:
+def _only_label_column(
+    path: Path, rows: list[Row], columns: list[int], classes: Classes, count: int
+) -> int:
     if len(columns) > 1:
         body = [cells for _, cells in rows[len(rows) // 2 :]]
         columns = [c for c in columns if all(classes.knows(cells[c]) for cells in body)]
+    if len(columns) == 2 and _positions(rows[-count:], columns[0], count) == list(range(count)):
+        columns = columns[1:]
     if len(columns) != 1:
         raise InputError(f"cannot tell which column of {path} holds the classes; head it 'label'")
     return columns[0]
@@ -139,11 +145,14 @@ def _require_clear_order(path: Path, names: list[str] | None) -> None:
         )
 
 
+def _positions(rows: list[Row], column: int, count: int) -> list[int] | None:
+    """The order of the rows, if this column numbers the images from 0 or from 1."""
+    numbers = [whole_number(cells[column]) for _, cells in rows]
+    if len(rows) == count and set(numbers) in (set(range(count)), set(range(1, count + 1))):
+        return sorted(range(count), key=lambda at: numbers[at] or 0)
+    return None
+
+
 def _rows_by_position(rows: list[Row], columns: list[int], count: int) -> list[Row]:
-    """The rows in the order of a column that numbers the images from 0 or 1, if there is one."""
-    for column in columns:
-        numbers = [whole_number(cells[column]) for _, cells in rows]
-        for first in (0, 1):
-            if len(rows) == count and set(numbers) == set(range(first, first + count)):
-                return [rows[at] for at in sorted(range(count), key=lambda at: numbers[at] or 0)]
-    return rows
+    orders = filter(None, (_positions(rows, column, count) for column in columns))
+    return [rows[at] for at in next(orders, range(len(rows)))]

@@ -34,7 +34,9 @@ extern "C" __global__ void finish_linf(float* rows, const float* clean, const fl
         const i64 at = (i64)plane * area + pixel;
         const i64 own = ((i64)slot_of_row[row] * channels + channel) * area + pixel;
         float value = rows[at] + clean[own];
-        if (!(probes && probes[row])) {
+        if (probes && probes[row]) {
+            value = clamp(value, 0.0f, 1.0f);
+        } else {
             value = clamp(value, low[own], high[own]);
             if (grid) value = rintf(value * LEVELS) / LEVELS;
         }
@@ -92,7 +94,7 @@ extern "C" __global__ void finish_l2(float* rows, const float* clean, const floa
         const bool probe = probes && probes[row];
         const float factor = probe ? 1.0f : fit_to_sphere(move, centre, dither, size, radius);
         THREAD_LOOP(i, size) {
-            const float value = probe ? centre[i] + move[i] : place(move, centre, dither, i, factor);
+            const float value = place(move, centre, probe ? nullptr : dither, i, factor);
             move[i] = value;
             emit(value, row, i / area, i % area, FEED);
         }

@@ -1,7 +1,8 @@
 """From perturbations to what the model is fed: project, round, preprocess. Twins: finish.cu.
 
 Both projections work in place. `rows` holds perturbations on entry and, on return, the images that
-the model sees. Rows marked in `probes` (bool, on the host) are only added to their clean image.
+the model sees. Rows marked in `probes` (bool, on the host) are only added to their clean image
+and clipped to [0, 1].
 """
 
 from __future__ import annotations
@@ -98,7 +99,7 @@ def finish_linf(
     for slots, span in batch.blocks(clean[0].size):
         pixels = rows[span].reshape(len(slots), -1, *rows.shape[1:])
         pixels += clean[slots, None]
-        free = None if probes is None else rows[span][probes[span]]
+        free = None if probes is None else rows[span][probes[span]].clip(0, 1)
         np.maximum(pixels, low[slots, None], out=pixels)
         np.minimum(pixels, high[slots, None], out=pixels)
         if grid:
@@ -135,7 +136,7 @@ def finish_l2(
         centres = clean[batch.slot_of_row[span]].reshape(-1, size)
         pixels = _fit_to_sphere(moves, centres, np.float32(radius), dither)
         if probes is not None:
-            pixels[probes[span]] = centres[probes[span]] + moves[probes[span]]
+            pixels[probes[span]] = (centres[probes[span]] + moves[probes[span]]).clip(0, 1)
         moves[...] = pixels
         feed.apply(rows[span], out[span])
     return out

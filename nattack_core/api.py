@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 import os
 import sys
-from typing import Any
+from typing import Any, Never, cast
 
 import numpy as np
 
@@ -44,6 +45,7 @@ def attack(
     class_names: Any = None,
     resize: Size | None = None,
     crop: Size | None = None,
+    **unknown: Never,
 ) -> Result:
     """Search for an adversarial example of each image, from the model's scores alone.
 
@@ -57,6 +59,9 @@ def attack(
 
     docs/api.md describes the rest. Bad input raises InputError before the search starts.
     """
+    if unknown:
+        known = ", ".join(list(inspect.signature(attack).parameters)[2:-1])
+        raise InputError(f"there is no option {min(unknown)!r}; the options are {known}")
     search = strategies.resolve(strategy)
     budget = search.default_budget if max_queries is None else max_queries
     budget = _whole("max_queries", budget, 1, MAX_QUERIES)
@@ -88,9 +93,9 @@ def attack(
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, numbers.Real) or not least <= float(value) <= most or value % 1:
+    if not isinstance(value, numbers.Real) or not least <= cast(float, value) <= most or value % 1:
         raise InputError(f"{name} is {value!r}; give a whole number from {least} to {most:,}")
-    return math.floor(value)
+    return int(cast(float, value))
 
 
 def _search(

@@ -87,8 +87,5 @@ class Ball:
         values = examples.reshape(len(examples), -1).astype(np.float64)
         valid = (values.min(axis=1) >= 0) & (values.max(axis=1) <= top)
         values -= originals.reshape(values.shape)
-        if self.norm == "linf":
-            lengths = abs(values).max(axis=1)
-        else:
-            lengths = xp.sqrt((values * values).sum(axis=1))
+        lengths = abs(values).max(1) if self.norm == "linf" else xp.sqrt((values * values).sum(1))
         return to_host(xp.where(valid, lengths / top, np.inf))

@@ -58,7 +58,7 @@ def _probes(images: Images) -> HostArray:
     own[1] = own[1, :, ::-1] if len(images) == 1 else own[1]
     own[2] = own[2, :, :, ::-1] if len(images) <= 2 else own[2]
     own[-4:] = own[-4] / 2, 1 - own[-3], (own[-2] + noise) / 2, noise
-    return to_pixels(np.rint(own * 255).astype(np.uint8)) if images.dtype == np.uint8 else own
+    return np.asarray(np.rint(own * 255) / 255 if images.dtype == np.uint8 else own)
 
 
 def _kind(scores: HostArray, single_score: str | None) -> str:

@@ -66,7 +66,8 @@ class Ledger:
         if not len(images):
             return
         self.status[images] = "not_broken"
-        self.doubt(images[self.margin[images] == 0], TIE)
+        # A deterministic model's lead vanished, yet no fresh evaluation was strictly wrong.
+        self.doubt(images[(self.margin[images] <= 0) & (self.attempts[images] == 0)], TIE)
         flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
         self.doubt(images[flat & (needs_scores | (self.answers[images] == 0))], FLAT)
         self.doubt(images[self.saw_nan[images]], NAN)

@@ -95,7 +95,7 @@ class Strategy(ABC, Generic[State]):
             allowed = {"int": int | np.integer, "float": int | float | np.number}.get(
                 str(field.type)
             )
-            if allowed and not (isinstance(value, allowed) and 0 < value < math.inf):  # type: ignore[operator]
+            if allowed and not (isinstance(value, allowed) and 0 < value < math.inf):
                 raise InputError(f"{field.name} is {value!r}; give a positive {field.type}")
 
     @property
@@ -121,8 +121,8 @@ class Strategy(ABC, Generic[State]):
     def ask(self, state: State, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
         """Write a perturbation, in pixel units, into each row of `out`; the engine projects them.
 
-        May return a host mask of probe rows, which are sent unprojected and cannot win. The budget
-        may cut a population short, to its first rows.
+        May return a host mask of probe rows, which are only clipped to [0, 1] and cannot win. The
+        budget may cut a population short, to its first rows.
         """
 
     @abstractmethod

@@ -22,19 +22,22 @@ class NattackState:
 
 @dataclass(frozen=True)
 class Nattack(Strategy[NattackState]):
-    """sigma: the noise inside the tanh. rate: the mean's step a row, in units of the noise."""
+    """sigma: the noise inside the tanh. rate: the mean's step a row, in units of the noise.
 
-    sigma: float = 3.0
+    decay: the share of the mean forgotten a row. Both it and the rate fall after `patience` rows.
+    memory: of the running z-score. cells: the noise's scales, in pixels.
+    """
+
+    sigma: float = 5.0
     rate: float = 0.15
-    decay: float = 0.002
+    decay: float = 0.0005
     patience: int = 1000
     memory: float = 0.9
-    grey_share: float = 0.75
-    least: int = 2
-    cells: tuple[int, ...] = (4, 2, 1)
+    grey_share: float = 0.85
+    cells: tuple[int, ...] = (2, 1, 4)
 
     def population(self, task: Task, asked: HostArray) -> HostArray:
-        return growing(asked, least=self.least)
+        return growing(asked, least=2)
 
     def allocate(self, slots: Slots) -> NattackState:
         return NattackState(slots.zeros(), slots.zeros(1).ravel())
@@ -58,4 +61,4 @@ class Nattack(Strategy[NattackState]):
         slowing = 1 / (1 + slots.asked[batch.slots] / self.patience)
         keep = (1 - self.decay * slowing) ** batch.sizes
         rate = -self.rate * np.sqrt(slowing)
-        nes.update(state.mean, batch, state.seeds, weights, *np.float32([keep, rate]))
+        nes.update(state.mean, batch, state.seeds, weights, *np.array([keep, rate], np.float32))

@@ -1,0 +1,68 @@
+"""A search for randomised models, which averages over their noise instead of chasing luck."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nattack_core.kernels import nes
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.strategies._textures import mirrored_textures
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
+
+
+@dataclass
+class AveragingState:
+    descent: Array  # the running sum of slope estimates
+    candidate: Array  # the point of the ball that lies farthest along it
+    spread: Array
+    zero: Array
+    seeds: nes.Seeds | None = None
+
+
+@dataclass(frozen=True)
+class Averaging(Strategy[AveragingState]):
+    """Mirrored probes around the candidate, larger than the ball so that they stand out from noise.
+
+    reach: the probes' size, in radii. horizon: the rows over which old slopes are forgotten.
+    The first two rows of a population are the candidate itself.
+    """
+
+    reach: float = 3.0
+    horizon: int = 4000
+    grey_share: float = 0.75
+    cells: tuple[int, ...] = (4, 2)
+
+    def population(self, task: Task, asked: HostArray) -> HostArray:
+        return growing(asked, least=32, per=16)
+
+    def allocate(self, slots: Slots) -> AveragingState:
+        return AveragingState(slots.zeros(), slots.zeros(), slots.zeros(1).ravel(), slots.zeros())
+
+    def start(self, state: AveragingState, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        at = slots.task.device.put(new)
+        state.descent[at], state.candidate[at], state.spread[at] = 0, 0, 0
+
+    def ask(self, state: AveragingState, slots: Slots, batch: Batch, out: Array) -> HostArray:
+        probes: HostArray = batch.rank_of_row >= 2
+        draws, amplitude = slots.draw_numbers(batch), 2 * self.reach * slots.task.pixel_radius
+        state.seeds = mirrored_textures(
+            slots, batch.slot_of_row, draws, self.cells, self.grey_share, 0.5 * probes
+        )
+        nes.sample(out, batch, state.seeds, state.zero, amplitude, state.candidate)
+        return probes
+
+    def tell(self, state: AveragingState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        assert state.seeds is not None
+        task, xp, at = slots.task, slots.task.device.xp, slots.task.device.put(batch.slots)
+        weights = nes.z_scores(batch, answer.margins, state.spread, memory=0.8)
+        keep = np.exp(-batch.sizes / self.horizon).astype(np.float32)
+        nes.update(state.descent, batch, state.seeds, weights, keep, -np.ones_like(keep))
+        descent = state.descent[at]
+        if task.norm == "linf":
+            direction = xp.sign(descent)
+        else:
+            direction = descent / xp.sqrt((descent**2).mean(axis=(1, 2, 3), keepdims=True) + 1e-20)
+        state.candidate[at] = direction * np.float32(1.001 * task.pixel_radius)

@@ -1,0 +1,51 @@
+"""The NumPy definitions against outside facts."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nattack_core.ball import Ball
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.finish import Feed, finish_l2
+from nattack_core.kernels.margin import margins
+from nattack_core.kernels.nes import upsample
+from nattack_core.kernels.noise import keyed_bits
+from tests.support.models import as_floats, pictures
+
+
+@pytest.mark.parametrize(
+    ("small", "large"), [((32, 32), (224, 224)), ((32, 32), (299, 299)), ((5, 3), (7, 50))]
+)
+def test_upsampling_matches_pillow(small, large):
+    plane = pictures(1, *small)[0]
+    expected = Image.fromarray(plane).resize(large[::-1], Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(upsample(plane, large), expected, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 32, 32), (3, 224, 224)])
+@pytest.mark.parametrize("eps", [1 / 255, 0.01, 0.1, 0.5, 3.0])
+@pytest.mark.parametrize("direction", [np.sign, np.positive], ids=["equal moves", "gaussian"])
+def test_l2_on_the_grid_uses_nearly_all_of_the_radius(shape, eps, direction):
+    images = pictures(2, *shape, dtype=np.uint8)
+    images[1, :, ::2] = 0  # like a digit, where half of the moves are clipped away
+    ball = Ball.of(eps, "l2", images.dtype, images[0].size)
+    rows = direction(np.random.default_rng(0).standard_normal(images.shape, np.float32))
+    batch = Batch(np.arange(2), np.ones(2))
+    finish_l2(rows, batch, as_floats(images), ball.inner_radius, True, None, Feed())
+    np.testing.assert_array_equal(rows, as_floats(ball.export(rows, images)))
+    used = ball.distances(ball.export(rows, images), images) / ball.radius
+    assert ((used >= 0.95) & (used <= 1)).all()
+
+
+def test_margins_by_hand():
+    scores, first = np.float32([[5, 3, 9, 1]]), np.array([0])
+    assert margins(scores, first, False, None) == -4
+    assert margins(scores, first, False, 2) == 6  # being rejected is no success
+    assert margins(scores, first, True, None) == 4
+
+
+def test_keyed_bits_differ_with_each_key_and_its_place():
+    keys = np.indices((20, 20, 20)).reshape(3, -1)
+    bits = keyed_bits(*keys)
+    assert len(set(bits.tolist())) == 8000
+    assert abs((bits & 1).mean() - 0.5) < 0.03
