@@ -69,6 +69,26 @@ def gpu(index: int) -> Device:
         return Device(f"cuda:{index}", cupy, index, cupy.cuda.Stream())
 
 
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def own_arithmetic() -> Iterator[None]:
+    """NumPy's settings for our own work, between calls of the model.
+
+    Idle BLAS threads spin on the cores that the model needs next, and their number changes the
+    order of sums, and so the result. With its default buffer, a ufunc copies a broadcast image
+    before using it, which is up to eight times slower.
+    """
+    with _blas().limit(limits=1), np.errstate():  # leaving errstate restores the buffer size
+        np.setbufsize(512)
+        yield
+
+
 def on_host(array: Array) -> bool:
     return isinstance(array, np.ndarray | np.generic)
 

@@ -2,7 +2,6 @@
 
 #define LEVELS 255.0f
 #define L2_TRIES 40
-#define L2_FIRST_AIM 0.9999f
 #define L2_AIM 0.99f
 #define L2_ENOUGH 0.975f
 
@@ -53,12 +52,12 @@ __device__ inline float place(const float* move, const float* centre, const floa
 
 // The last factor tried that kept the row inside the ball, or 0. All threads take the same branches.
 __device__ float fit_to_sphere(const float* move, const float* centre, const float* dither,
-                               int size, float radius) {
+                               int size, float radius, float first_aim) {
     float squares = 0.0f;
     THREAD_LOOP(i, size) squares += move[i] * move[i];
     const float asked = sqrtf(block_reduce(squares, Sum()));
     const float enough = asked >= radius ? L2_ENOUGH * radius : 0.0f;
-    float factor = fminf(1.0f, L2_FIRST_AIM * radius / fmaxf(asked, radius / 2.0f));
+    float factor = fminf(1.0f, first_aim / fmaxf(asked, radius / 2.0f));
     float low = 0.0f, high = -1.0f;  // negative until some factor is too large
     for (int attempt = 1; attempt <= L2_TRIES; ++attempt) {
         squares = 0.0f;
@@ -86,13 +85,14 @@ __device__ float fit_to_sphere(const float* move, const float* centre, const flo
 // One block a row. `dither` is null off the 8-bit grid; `probes` may be null.
 extern "C" __global__ void finish_l2(float* rows, const float* clean, const float* dither,
                                      const int* slot_of_row, const bool* probes, float radius,
-                                     i64 count, FEED_PARAMETERS) {
+                                     float first_aim, i64 count, FEED_PARAMETERS) {
     const int size = channels * area;
     BLOCK_LOOP(row, count) {
         float* move = rows + row * size;
         const float* centre = clean + (i64)slot_of_row[row] * size;
         const bool probe = probes && probes[row];
-        const float factor = probe ? 1.0f : fit_to_sphere(move, centre, dither, size, radius);
+        const float factor =
+            probe ? 1.0f : fit_to_sphere(move, centre, dither, size, radius, first_aim);
         THREAD_LOOP(i, size) {
             const float value = place(move, centre, probe ? nullptr : dither, i, factor);
             move[i] = value;

@@ -20,7 +20,7 @@ LEVELS = np.float32(255)
 
 # The search for an L2 row's scale; finish.cu has the same constants.
 L2_TRIES = 40
-L2_FIRST_AIM, L2_AIM, L2_ENOUGH = np.float32(0.9999), np.float32(0.99), np.float32(0.975)
+L2_AIM, L2_ENOUGH = np.float32(0.99), np.float32(0.975)
 
 
 @dataclass(frozen=True)
@@ -126,15 +126,18 @@ def finish_l2(
     """
     out, size = feed.empty(rows), clean[0].size
     dither = _dither(device_of(rows), size) if grid else None
+    # Rounding adds about 1/12 of a squared level a value, so the first try leaves room for that.
+    room = max(0.6, 0.98 - size / 12 / (255 * radius) ** 2) ** 0.5 if grid else 0.9999
+    limit, first_aim = np.float32(radius), np.float32(room * radius)
     if not on_host(rows):
-        arguments = rows, clean, dither, batch.slot_of_row, probes, np.float32(radius)
+        arguments = rows, clean, dither, batch.slot_of_row, probes, limit, first_aim
         tail = np.int64(batch.rows), *feed.arguments(rows, out)
         launch("finish", "finish_l2", batch.rows, *arguments, *tail)
         return out
     for _, span in batch.blocks(size):
         moves = rows[span].reshape(-1, size)
         centres = clean[batch.slot_of_row[span]].reshape(-1, size)
-        pixels = _fit_to_sphere(moves, centres, np.float32(radius), dither)
+        pixels = _fit_to_sphere(moves, centres, limit, first_aim, dither)
         if probes is not None:
             pixels[probes[span]] = (centres[probes[span]] + moves[probes[span]]).clip(0, 1)
         moves[...] = pixels
@@ -158,7 +161,11 @@ def _dither(device: Device, size: int) -> Array:
 
 
 def _fit_to_sphere(
-    moves: HostArray, centres: HostArray, radius: np.float32, dither: HostArray | None
+    moves: HostArray,
+    centres: HostArray,
+    radius: np.float32,
+    first_aim: np.float32,
+    dither: HostArray | None,
 ) -> HostArray:
     def place(which: HostArray | slice, scale: HostArray) -> tuple[HostArray, HostArray]:
         pixels, centre = moves[which] * scale[:, None], centres[which]
@@ -171,7 +178,7 @@ def _fit_to_sphere(
 
     asked = np.sqrt(np.vecdot(moves, moves))
     enough = np.where(asked >= radius, L2_ENOUGH * radius, np.float32(0))
-    scale = np.minimum(np.float32(1), L2_FIRST_AIM * radius / np.maximum(asked, radius / 2))
+    scale = np.minimum(np.float32(1), first_aim / np.maximum(asked, radius / 2))
     best, length = place(slice(None), scale)
     low, high = np.zeros_like(scale), np.full_like(scale, np.inf)
     which = np.arange(len(moves))

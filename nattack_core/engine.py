@@ -11,7 +11,7 @@ from nattack_core.adapters.images import to_pixels
 from nattack_core.ball import Ball
 from nattack_core.errors import InputError
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, HostArray, to_host
+from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
 from nattack_core.kernels.finish import finish_l2, finish_linf
 from nattack_core.kernels.margin import margins
 from nattack_core.ledger import Ledger
@@ -75,7 +75,8 @@ class Engine:
             slots.image[free], slots.asked[free] = images, 0
             slots.goal[free] = self.problem.goal[images]
             slots.clean_margin[free] = self.ledger.clean_margin[images]
-            self.strategy.start(self.state, slots, free, self.ledger.clean_scores[images])
+            with own_arithmetic():
+                self.strategy.start(self.state, slots, free, self.ledger.clean_scores[images])
         return self.unfinished > 0
 
     def _schedule(self) -> tuple[Batch, Batch]:
@@ -103,8 +104,10 @@ class Engine:
             self.buffer = problem.device.xp.empty((batch.rows, *slots.task.shape), np.float32)
         rows = self.buffer[: batch.rows]
 
-        probes = self.strategy.ask(self.state, slots, batch, rows)
-        scores = problem.oracle.search(self._finish(rows, batch, probes))
+        with own_arithmetic():
+            probes = self.strategy.ask(self.state, slots, batch, rows)
+            fed = self._finish(rows, batch, probes)
+        scores = problem.oracle.search(fed)
         leads = margins(scores, slots.goal[batch.slot_of_row], problem.targeted, problem.reject)
         host_leads = to_host(leads)  # the step's one wait for the device
 
@@ -122,7 +125,8 @@ class Engine:
             leads = put(host_leads)
         if told.rows:
             parts = (part[: told.rows] for part in (rows, scores, leads, host_leads))
-            self.strategy.tell(self.state, slots, told, Answer(*parts))
+            with own_arithmetic():
+                self.strategy.tell(self.state, slots, told, Answer(*parts))
         slots.asked[batch.slots] += batch.sizes
 
         ledger.close_spent(images, self.strategy.needs_scores)
