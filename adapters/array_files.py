@@ -59,6 +59,13 @@ def read_array(path: Path, key: str, *, optional: bool = False) -> HostArray | N
             return _read_member(archive, member or next(iter(members.values())))
 
 
+def read_archive(path: Path) -> dict[str, HostArray]:
+    """Every array of a `.npz` file."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        return {m.filename.removesuffix(".npy"): _read_member(archive, m) for m in members}
+
+
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> HostArray:
     with archive.open(member) as stream:
         if member.file_size <= IN_MEMORY_BYTES:

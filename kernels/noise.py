@@ -7,10 +7,12 @@ population's noise again without storing it.
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
-from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.kernels.device import Array, Device, HostArray, device_of, on_host
+from nattack_core.kernels.launch import blocks_for, launch
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -42,3 +44,14 @@ def windows(table: HostArray, offsets: HostArray, length: int) -> HostArray:
     view = np.ndarray((len(table) - length + 1, length), table.dtype, table, strides=(step, step))
     picked: HostArray = view[offsets]
     return picked
+
+
+def read_noise(table: Array, offsets: HostArray, shape: tuple[int, ...]) -> Array:
+    """`windows` on either device, with one int32 offset a row: (len(offsets), *shape)."""
+    length = math.prod(shape)
+    if on_host(table):
+        return windows(table, offsets, length).reshape(-1, *shape)
+    out = device_of(table).xp.empty((len(offsets), *shape), np.float32)
+    sizes = np.int64(len(offsets)), np.int32(length)
+    launch("noise", "read_noise", len(offsets) * blocks_for(length), out, table, offsets, *sizes)
+    return out

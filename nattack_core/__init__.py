@@ -10,6 +10,7 @@ if (_root / "pyproject.toml").is_file() and (_root / "kernels").is_dir():
 from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.api import attack
 from nattack_core.errors import InputError
+from nattack_core.prior import Prior
 from nattack_core.result import Result
 
-__all__ = ["InputError", "OnnxModel", "Result", "attack"]
+__all__ = ["InputError", "OnnxModel", "Prior", "Result", "attack"]

@@ -18,6 +18,7 @@ from nattack_core.diagnosis import require_plausible_accuracy
 from nattack_core.engine import Engine
 from nattack_core.errors import InputError
 from nattack_core.ledger import Ledger
+from nattack_core.prior import Prior
 from nattack_core.problem import Problem, pose
 from nattack_core.result import Result
 from nattack_core.strategies.base import Strategy
@@ -45,6 +46,7 @@ def attack(
     class_names: Any = None,
     resize: Size | None = None,
     crop: Size | None = None,
+    prior: Prior | str | os.PathLike[str] | None = None,
     **unknown: Never,
 ) -> Result:
     """Search for an adversarial example of each image, from the model's scores alone.
@@ -68,6 +70,7 @@ def attack(
     seed = _whole("seed", seed, 0, 2**64 - 1)
     if batch_size is not None:
         batch_size = _whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+    prior = prior if prior is None or isinstance(prior, Prior) else Prior.load(prior)
     problem = pose(
         model,
         images,
@@ -83,13 +86,13 @@ def attack(
     with problem.device.activate():
         ledger = Ledger(problem.images, problem.classes.count, budget)
         try:
-            used = _search(problem, ball, search, ledger, seed, progress)
+            engine = _search(problem, ball, search, ledger, seed, prior, progress)
         except TurnedOutRandomError:
             problem.oracle.randomised = True
             ledger.forget()
-            used = _search(problem, ball, search, ledger, seed, progress)
+            engine = _search(problem, ball, search, ledger, seed, prior, progress)
         ledger.flush()
-    return _result(problem, ball, used, ledger, seed)
+    return _result(engine, seed)
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:
@@ -104,8 +107,9 @@ def _search(
     strategy: Strategy[Any],
     ledger: Ledger,
     seed: int,
+    prior: Prior | None,
     progress: bool | None,
-) -> Strategy[Any]:
+) -> Engine:
     judge_clean(problem, ledger)
     require_plausible_accuracy(problem, ledger)
     if problem.targets is not None and len(
@@ -115,10 +119,10 @@ def _search(
             f"the target of image {same[0]} equals its label, "
             f"{problem.classes.numbers[problem.labels[same[0]]]}; give each image another class"
         )
-    engine = Engine(problem, ball, strategy, ledger, seed)
+    engine = Engine(problem, ball, strategy, ledger, seed, prior)
     if not (sys.stderr is not None and sys.stderr.isatty() if progress is None else progress):
         engine.run(lambda: None)
-        return engine.strategy
+        return engine
     from tqdm import tqdm
 
     with tqdm(total=len(engine.waiting), unit="image", desc=problem.device.name, miniters=0) as bar:
@@ -128,12 +132,11 @@ def _search(
             bar.update(bar.total - engine.unfinished - bar.n)
 
         engine.run(show)
-    return engine.strategy
+    return engine
 
 
-def _result(
-    problem: Problem, ball: Ball, strategy: Strategy[Any], ledger: Ledger, seed: int
-) -> Result:
+def _result(engine: Engine, seed: int) -> Result:
+    problem, ball, strategy, ledger = engine.problem, engine.ball, engine.strategy, engine.ledger
     images, oracle, numbers = problem.images, problem.oracle, problem.classes.numbers
     before = oracle.searched.before
     return Result(
@@ -159,4 +162,5 @@ def _result(
         scores=f"the scores before {before}" if before else "the model's outputs",
         randomised=oracle.randomised,
         labelled=problem.labelled,
+        prior=engine.slots.prior.final() if engine.slots.prior.tables else None,
     )

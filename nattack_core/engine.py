@@ -14,19 +14,30 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
 from nattack_core.kernels.finish import finish_l2, finish_linf
 from nattack_core.kernels.margin import margins
+from nattack_core.kernels.noise import keyed_bits
 from nattack_core.ledger import Ledger
+from nattack_core.prior import Prior
 from nattack_core.problem import Problem, default_batch_size
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 from nattack_core.verdicts import Judge
 
 MAX_STEP_VALUES = 2**29  # 2 GB of float32
+# What is learned across images comes from these few, drawn by the seed and run in lockstep. Step t
+# of any image uses what they knew at step t, so neither budget nor sharding changes a search.
+PILOT_IMAGES, PILOT_STEPS, PILOT_VALUES = 64, 48, 2**24
 
 
 class Engine:
     """Attacks every open image of a ledger, a slotful at a time."""
 
     def __init__(
-        self, problem: Problem, ball: Ball, strategy: Strategy[Any], ledger: Ledger, seed: int
+        self,
+        problem: Problem,
+        ball: Ball,
+        strategy: Strategy[Any],
+        ledger: Ledger,
+        seed: int,
+        prior: Prior | None,
     ) -> None:
         self.problem, self.ball, self.ledger = problem, ball, ledger
         self.judge = Judge(problem, ball, ledger)
@@ -36,7 +47,7 @@ class Engine:
             problem.classes.count, problem.targeted, problem.reject, oracle.randomised,
         )  # fmt: skip
         self.strategy = strategy = strategy.suited_to(task)
-        first = int(strategy.population(task, np.zeros(1, np.int64))[0])
+        first = strategy.first_population
         if first * task.size > MAX_STEP_VALUES:
             raise InputError(
                 f"a population of {first} images of shape {shape} exceeds the limit of 2 GB; "
@@ -44,10 +55,21 @@ class Engine:
             )
         ledger.close_spent(np.arange(len(problem.images)), strategy.needs_scores)
         self.waiting = np.flatnonzero(ledger.status == "")
+
+        initial, self.pilot_size = strategy.initial_prior(task), 0
+        if prior is not None:
+            prior.require_fit(initial)
+        else:
+            prior = Prior({k: np.repeat(v[None], PILOT_STEPS + 1, 0) for k, v in initial.items()})
+            if initial:
+                self.pilot_size = min(PILOT_IMAGES, PILOT_VALUES // task.size)
+                self.waiting = self.waiting[keyed_bits(seed, self.waiting).argsort()]
+                self.waiting[self.pilot_size :].sort()
+
         # A small batch size splits the model's calls; the engine's own steps stay efficient.
         self.step_rows = max(oracle.batch_size, default_batch_size(device, task.size))
-        capacity = min(len(self.waiting), max(1, self.step_rows // first))
-        self.slots = Slots(task, capacity)
+        capacity = min(len(self.waiting), max(1, self.pilot_size, self.step_rows // first))
+        self.slots = Slots(task, capacity, prior)
         self.state = strategy.allocate(self.slots)
         self.originals = device.xp.empty((capacity, *shape), problem.images.dtype)
         self.bounds = [self.slots.zeros(), self.slots.zeros()] if ball.norm == "linf" else []
@@ -58,35 +80,42 @@ class Engine:
         return len(self.waiting) + int((self.slots.image >= 0).sum())
 
     def run(self, after_step: Callable[[], None]) -> None:
-        while self._refill():
+        self._refill(self.pilot_size)
+        for self.slots.pilot_step in range(PILOT_STEPS):
+            if (self.slots.image >= 0).any():
+                self._step()
+                after_step()
+        self.slots.pilot_step = None
+        while self.unfinished:
+            self._refill(self.slots.capacity)
             self._step()
             after_step()
 
-    def _refill(self) -> bool:
-        """Give each free slot the next image. False once nothing is left to do."""
+    def _refill(self, most: int) -> None:
+        """Give up to `most` free slots their next image."""
         slots, put = self.slots, self.problem.device.put
-        free = np.flatnonzero(slots.image < 0)[: len(self.waiting)]
+        free = np.flatnonzero(slots.image < 0)[: min(most, len(self.waiting))]
         if len(free):
             images, self.waiting = np.split(self.waiting, [len(free)])
             originals, at = self.problem.images.read(images, self.problem.device), put(free)
             self.originals[at], slots.clean[at] = originals, to_pixels(originals)
             if self.bounds:
                 self.bounds[0][at], self.bounds[1][at] = self.ball.bounds(originals)
-            slots.image[free], slots.asked[free] = images, 0
+            slots.image[free], slots.asked[free], slots.steps[free] = images, 0, 0
             slots.goal[free] = self.problem.goal[images]
             slots.clean_margin[free] = self.ledger.clean_margin[images]
             with own_arithmetic():
                 self.strategy.start(self.state, slots, free, self.ledger.clean_scores[images])
-        return self.unfinished > 0
 
     def _schedule(self) -> tuple[Batch, Batch]:
         """The next step's populations, and the whole ones among them, which come first."""
         live = np.flatnonzero(self.slots.image >= 0)
-        sizes = self.strategy.population(self.slots.task, self.slots.asked[live])
-        # Largest first: sizes that are powers of two then fill a step exactly.
-        order = np.argsort(-sizes, kind="stable")
-        chosen = order[: max(1, np.searchsorted(sizes[order].cumsum(), self.step_rows, "right"))]
-        live, sizes = live[chosen], sizes[chosen]
+        sizes = self.strategy.population(self.state, self.slots, live)
+        if self.slots.pilot_step is None:
+            # Largest first: sizes that are powers of two then fill a step exactly.
+            order = np.argsort(-sizes, kind="stable")
+            fit = np.searchsorted(sizes[order].cumsum(), self.step_rows, "right")
+            live, sizes = live[order[: max(1, fit)]], sizes[order[: max(1, fit)]]
         allowed = np.minimum(sizes, self.ledger.remaining(self.slots.image[live]))
         whole = allowed == sizes
         told = Batch(live[whole], sizes[whole])
@@ -128,6 +157,7 @@ class Engine:
             with own_arithmetic():
                 self.strategy.tell(self.state, slots, told, Answer(*parts))
         slots.asked[batch.slots] += batch.sizes
+        slots.steps[batch.slots] += 1
 
         ledger.close_spent(images, self.strategy.needs_scores)
         slots.image[batch.slots[ledger.status[images] != ""]] = -1

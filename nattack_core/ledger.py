@@ -38,7 +38,7 @@ class Ledger:
         self.distance = np.zeros(count)
         self.clean_margin, self.margin = np.zeros((2, count), np.float32)
         self.answers, self.flat_answers, self.attempts = np.zeros((3, count), np.int64)
-        self.saw_nan = np.zeros(count, bool)
+        self.saw_nan, self.saw_wrong = np.zeros((2, count), bool)  # in any row, probes too
         self._in_transit: list[tuple[HostArray, Array]] = []
 
     def remaining(self, images: HostArray) -> HostArray:
@@ -55,6 +55,7 @@ class Ledger:
         flat = np.abs(margins) == batch.per_row(np.abs(self.clean_margin[images]))
         self.flat_answers[images] += np.add.reduceat(flat, batch.starts, dtype=np.int64)
         self.saw_nan[images] |= np.logical_or.reduceat(np.isnan(margins), batch.starts)
+        self.saw_wrong[images] |= np.logical_or.reduceat(margins < 0, batch.starts)
 
     def close_spent(self, images: HostArray, needs_scores: bool) -> None:
         """Decide those of `images` that are still open and have nothing left to try."""
@@ -69,7 +70,7 @@ class Ledger:
         # A deterministic model's lead vanished, yet no fresh evaluation was strictly wrong.
         self.doubt(images[(self.margin[images] <= 0) & (self.attempts[images] == 0)], TIE)
         flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
-        self.doubt(images[flat & (needs_scores | (self.answers[images] == 0))], FLAT)
+        self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], FLAT)
         self.doubt(images[self.saw_nan[images]], NAN)
 
     def doubt(self, images: HostArray, reason: str) -> None:

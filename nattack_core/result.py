@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from nattack_core.kernels.device import HostArray
+from nattack_core.ledger import FLAT
+from nattack_core.prior import Prior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +39,7 @@ class Result:
     scores: str
     randomised: bool
     labelled: bool
+    prior: Prior | None
 
     @property
     def success(self) -> HostArray:
@@ -106,6 +109,10 @@ class Result:
             lines["robust accuracy"] = f"{shares} (an upper bound: more search may lower it)"
         if reasons := facts["inconclusive_reasons"]:
             lines["inconclusive"] = ", ".join(f"{n} with {why}" for why, n in reasons.items())
+        if FLAT in reasons and self.strategy != "boundary":
+            lines["inconclusive"] += (
+                "; for a model that gives only a class, try strategy 'boundary'"
+            )
         lines["queries"] = f"{self.total_queries:,} in all, at most {self.max_queries:,} an image"
         if facts["broken"]:
             lines["queries"] += f"; median {np.median(self.queries[self.success]):g} to break one"

@@ -72,7 +72,11 @@ def test_batch_size_does_not_change_results(run, batch_size):
 def test_slots_that_refill_do_not_change_results(tmp_path, strategy, norm):
     path = linear_graph(tmp_path / "m.onnx", (1, 8, 8))
     images = pictures(300, 1, 8, 8, dtype=np.uint8)
-    options = {"eps": 0.03 if norm == "linf" else 0.2, "norm": norm, "max_queries": 90}
+    options = {
+        "eps": 0.03 if norm == "linf" else 0.2,
+        "norm": norm,
+        "max_queries": 90 if strategy != "zoo" else 300,
+    }
     few, many = (
         attack(path, images, strategy=strategy, batch_size=size, device="cpu", **options)
         for size in (7, 2**16)
@@ -86,9 +90,9 @@ def test_a_larger_budget_extends_a_smaller_ones_search(strategy):
     model, images = Linear(64), pictures(80, 8, 8)
     short, long = (
         attack(model, images, eps=0.04, strategy=strategy, max_queries=budget)
-        for budget in (301, 700)
+        for budget in (601, 900)
     )
-    done = long.success & (long.queries <= 301)
+    done = long.success & (long.queries <= 601)
     assert done.any()
     assert long.success[short.success].all()
     np.testing.assert_array_equal(short.queries[done], long.queries[done])

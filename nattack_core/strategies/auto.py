@@ -1,16 +1,148 @@
-"""The default: the best search that we have for the task."""
+"""The default: several searches share an image's queries, and the one nearest to success leads."""
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
 from nattack_core.strategies.averaging import Averaging
-from nattack_core.strategies.base import Strategy, Task
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task
+from nattack_core.strategies.guided import Guided, seed_shape
 from nattack_core.strategies.nattack import Nattack
+from nattack_core.strategies.waves import Waves
+
+MEMBERS: tuple[Strategy[Any], ...] = (Guided(), Waves(), Nattack())
+GUIDED, WAVES, NATTACK = range(3)
+# A member's lowest margin is noted when its rows reach each of these counts.
+_MARKS = np.unique(np.append(0, np.rint(2 ** (np.arange(121) / 4))))
+
+
+@dataclass
+class AutoState:
+    """Arrays are (slots, members, ...). A member has state for a slot once it has had a turn."""
+
+    states: list[Any]
+    asked: HostArray  # all rows; this keys the noise, so a restart draws anew
+    age: HostArray  # rows since the last start
+    lowest: HostArray
+    curves: HostArray  # `lowest` at each of _MARKS
+    clean_scores: HostArray
+    turn: HostArray  # (slots,): the member that asks next
 
 
 @dataclass(frozen=True)
-class Auto(Nattack):
+class Auto(Strategy[AutoState]):
+    """A search that is more than `doubt` doublings of its queries from success is challenged.
+
+    grace: the rows before any challenge. share: of the rows, for each challenger. patience: the
+    rows after which a stalled search starts afresh, and `nattack` joins.
+    """
+
+    grace: int = 32
+    doubt: float = 3.0
+    share: float = 0.08
+    patience: int = 512
+    hopeless: float = 12.0
+
     def suited_to(self, task: Task) -> Strategy[Any]:
         return Averaging() if task.randomised else self
+
+    def initial_prior(self, task: Task) -> dict[str, HostArray]:
+        return {k: v for member in MEMBERS for k, v in member.initial_prior(task).items()}
+
+    def allocate(self, slots: Slots) -> AutoState:
+        table = slots.capacity, len(MEMBERS)
+        return AutoState(
+            [member.allocate(slots) for member in MEMBERS],
+            asked=np.zeros(table, np.int64),
+            age=np.zeros(table, np.int64),
+            lowest=np.zeros(table),
+            curves=np.zeros((*table, len(_MARKS))),
+            clean_scores=np.zeros((slots.capacity, slots.task.class_count), np.float32),
+            turn=np.zeros(slots.capacity, np.int64),
+        )
+
+    def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        state.asked[new], state.age[new], state.clean_scores[new] = 0, 0, scores
+        # The linear model leads wherever it can afford every pixel.
+        state.turn[new] = GUIDED if seed_shape(slots.task) == slots.task.shape else WAVES
+        self._start_members(state, slots, new)
+
+    def _members(
+        self, state: AutoState, slots: Slots, which: HostArray
+    ) -> Iterator[tuple[int, Strategy[Any], Any, Slots, HostArray]]:
+        """Each member whose turn it is in some of the slots `which`, with a mask of those."""
+        for index, member in enumerate(MEMBERS):
+            if (mask := state.turn[which] == index).any():
+                view = copy.copy(slots)
+                view.asked = state.asked[:, index]
+                yield index, member, state.states[index], view, mask
+
+    def _start_members(self, state: AutoState, slots: Slots, which: HostArray) -> None:
+        which = which[state.age[which, state.turn[which]] == 0]
+        for index, member, own, view, mask in self._members(state, slots, which):
+            new = which[mask]
+            member.start(own, view, new, state.clean_scores[new])
+            state.lowest[new, index] = slots.clean_margin[new]
+            state.curves[new, index] = slots.clean_margin[new, None]
+
+    def population(self, state: AutoState, slots: Slots, live: HostArray) -> HostArray:
+        sizes = np.zeros(len(live), np.int64)
+        for _, member, own, view, mask in self._members(state, slots, live):
+            sizes[mask] = member.population(own, view, live[mask])
+        return sizes
+
+    def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> None:
+        device = slots.task.device
+        for _, member, own, view, mask in self._members(state, slots, batch.slots):
+            if mask.all():
+                member.ask(own, view, batch, out)
+                return
+            part = Batch(batch.slots[mask], batch.sizes[mask])
+            rows = device.xp.empty((part.rows, *out.shape[1:]), np.float32)
+            member.ask(own, view, part, rows)
+            out[device.put(np.flatnonzero(batch.per_row(mask)))] = rows
+
+    def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        for _, member, own, view, mask in self._members(state, slots, batch.slots):
+            if mask.all():
+                member.tell(own, view, batch, answer)
+            else:
+                part = Batch(batch.slots[mask], batch.sizes[mask])
+                member.tell(own, view, part, answer.rows(np.flatnonzero(batch.per_row(mask))))
+        at = batch.slots, state.turn[batch.slots]
+        state.lowest[at] = np.minimum(
+            state.lowest[at], np.minimum.reduceat(answer.host_margins, batch.starts)
+        )
+        ahead = state.age[at][:, None] < _MARKS
+        state.curves[at] = np.where(ahead, state.lowest[at][:, None], state.curves[at])
+        state.asked[at] += batch.sizes
+        state.age[at] += batch.sizes
+        which = batch.slots[state.asked[batch.slots].sum(axis=1) >= self.grace]
+        if len(which):
+            self._pass_turns(state, which)
+            self._start_members(state, slots, which)
+
+    def _pass_turns(self, state: AutoState, which: HostArray) -> None:
+        asked, age, lowest = state.asked[which], state.age[which], state.lowest[which]
+        rows, total = np.arange(len(which)), asked.sum(axis=1, keepdims=True)
+        # Margins fall about evenly with the logarithm of the queries. Extend the last two doublings.
+        earlier = np.take_along_axis(
+            state.curves[which], _MARKS.searchsorted(age // 4)[..., None], 2
+        )
+        doublings = 2 * np.maximum(lowest, 0) / (earlier[..., 0] - lowest + 1e-30)
+        rows_needed = np.where(age > 0, age * (2 ** np.minimum(doublings, 500) - 1), np.inf)
+        leader = rows_needed.argmin(axis=1)
+
+        owed = asked < self.share * total
+        owed[:, NATTACK] &= total[:, 0] >= self.patience
+        owed &= (doublings[rows, leader] > self.doubt)[:, None]
+        state.turn[which] = turn = np.where(owed.any(axis=1), owed.argmax(axis=1), leader)
+        stalled = (age[rows, turn] >= self.patience) & (doublings[rows, turn] > self.hopeless)
+        state.age[which[stalled], turn[stalled]] = 0

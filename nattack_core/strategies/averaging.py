@@ -10,7 +10,7 @@ from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.strategies._textures import mirrored_textures
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
+from nattack_core.strategies.base import Answer, Slots, Strategy, growing, unit_rms
 
 
 @dataclass
@@ -35,8 +35,12 @@ class Averaging(Strategy[AveragingState]):
     grey_share: float = 0.75
     cells: tuple[int, ...] = (4, 2)
 
-    def population(self, task: Task, asked: HostArray) -> HostArray:
-        return growing(asked, least=32, per=16)
+    @property
+    def first_population(self) -> int:
+        return 32
+
+    def population(self, state: AveragingState, slots: Slots, live: HostArray) -> HostArray:
+        return growing(slots.asked[live], self.first_population, per=16)
 
     def allocate(self, slots: Slots) -> AveragingState:
         return AveragingState(slots.zeros(), slots.zeros(), slots.zeros(1).ravel(), slots.zeros())
@@ -61,8 +65,5 @@ class Averaging(Strategy[AveragingState]):
         keep = np.exp(-batch.sizes / self.horizon).astype(np.float32)
         nes.update(state.descent, batch, state.seeds, weights, keep, -np.ones_like(keep))
         descent = state.descent[at]
-        if task.norm == "linf":
-            direction = xp.sign(descent)
-        else:
-            direction = descent / xp.sqrt((descent**2).mean(axis=(1, 2, 3), keepdims=True) + 1e-20)
+        direction = xp.sign(descent) if task.norm == "linf" else unit_rms(descent)
         state.candidate[at] = direction * np.float32(1.001 * task.pixel_radius)

@@ -13,8 +13,9 @@ import numpy as np
 
 from nattack_core.errors import InputError
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.kernels.device import Array, Device, HostArray, device_of, to_host
 from nattack_core.kernels.noise import keyed_bits
+from nattack_core.prior import Prior
 
 State = TypeVar("State")
 
@@ -43,15 +44,26 @@ class Task:
         """How far each value moves when all move equally to the ball's surface."""
         return self.radius if self.norm == "linf" else self.radius / math.sqrt(self.size)
 
+    def project(self, moves: Array, clean: Array = None) -> Array:
+        """For a search that keeps its own point: `moves`, of any resolution, brought into the ball."""
+        xp = device_of(moves).xp
+        if self.norm == "linf":
+            moves = moves.clip(-self.radius, self.radius)
+        else:
+            moves = moves * xp.minimum(1, self.pixel_radius / rms(moves))
+        return moves if clean is None else xp.minimum(xp.maximum(moves, -clean), 1 - clean)
+
 
 class Slots:
     """The images under attack. The engine writes these arrays; a strategy reads them."""
 
-    def __init__(self, task: Task, capacity: int) -> None:
-        self.task, self.capacity = task, capacity
+    def __init__(self, task: Task, capacity: int, prior: Prior) -> None:
+        self.task, self.capacity, self.prior = task, capacity, prior
+        self.pilot_step: int | None = None  # set while the pilot's images run in lockstep
         self.clean = self.zeros()  # on the device; the rest is on the host
         self.image = np.full(capacity, -1)  # index in the data set, or -1 while free
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
+        self.steps = np.zeros(capacity, np.int64)  # steps taken so far
         self.goal = np.zeros(capacity, np.int32)  # the label, or the target if there is one
         self.clean_margin = np.zeros(capacity, np.float32)
 
@@ -63,9 +75,25 @@ class Slots:
         """For each row, how many rows its image had asked for before it."""
         return np.asarray(self.asked[batch.slot_of_row] + batch.rank_of_row)
 
-    def bits(self, slots: HostArray, draws: HostArray, lanes: int) -> HostArray:
+    def bits(self, slots: HostArray, draws: HostArray, lanes: int, stream: int = 0) -> HostArray:
         """(len(slots), lanes) random uint64, fixed by the seed, the image and the draw's number."""
-        return keyed_bits(self.task.seed, self.image[slots, None], draws[:, None], np.arange(lanes))
+        keys = self.image[slots, None], draws[:, None], np.arange(lanes) + (stream << 32)
+        return keyed_bits(self.task.seed, *keys)
+
+    def uniforms(self, batch: Batch, lanes: int) -> HostArray:
+        """(lanes, rows) random numbers in [0, 1)."""
+        return np.asarray(
+            (self.bits(batch.slot_of_row, self.draw_numbers(batch), lanes).T >> 11) / 2**53
+        )
+
+    def recall(self, name: str, slots: HostArray) -> HostArray:
+        """For each slot, what the pilot had learned by the step that the slot has reached."""
+        return self.prior.at(name, self.steps[slots])
+
+    def learn(self, name: str, values: HostArray) -> None:
+        """During the pilot: put `values` in force from the next step on."""
+        assert self.pilot_step is not None
+        self.prior.tables[name][self.pilot_step + 1 :] = values
 
 
 @dataclass(frozen=True)
@@ -77,12 +105,25 @@ class Answer:
     margins: Array  # negative means fooled
     host_margins: HostArray
 
+    def rows(self, chosen: HostArray) -> Answer:
+        at = device_of(self.pixels).put(chosen)
+        return Answer(self.pixels[at], self.scores[at], self.margins[at], self.host_margins[chosen])
+
+    def host_losses(self, slots: Slots, batch: Batch) -> HostArray:
+        """The margin, or for a target the cross-entropy, which has no kinks where rivals change."""
+        if not slots.task.targeted:
+            return self.host_margins
+        xp, put = slots.task.device.xp, slots.task.device.put
+        scores = self.scores - self.scores.max(axis=1, keepdims=True)
+        own = scores[xp.arange(batch.rows), put(slots.goal[batch.slot_of_row])]
+        return to_host(xp.log(xp.exp(scores).sum(axis=1)) - own)
+
 
 class Strategy(ABC, Generic[State]):
     """A search. The object holds settings only; all that changes is in its State.
 
-    What it does for an image may depend on that image's answers and on `Slots.bits`, but not on
-    which slot holds it or on what else is in the batch.
+    What it does for an image may depend on that image's answers, on `Slots.bits` and on
+    `Slots.recall`, but not on which slot holds it or on what else is in the batch.
     """
 
     default_budget: ClassVar[int] = 10_000
@@ -106,9 +147,17 @@ class Strategy(ABC, Generic[State]):
         """The strategy to run on this task."""
         return self
 
-    @abstractmethod
-    def population(self, task: Task, asked: HostArray) -> HostArray:
-        """Rows in the next step of images that have asked for `asked` rows so far."""
+    def initial_prior(self, task: Task) -> dict[str, HostArray]:
+        """Float arrays for a pilot to improve through `Slots.learn`. With none, there is no pilot."""
+        return {}
+
+    @property
+    def first_population(self) -> int:
+        return 1
+
+    def population(self, state: State, slots: Slots, live: HostArray) -> HostArray:
+        """Rows in the next step of each live slot."""
+        return np.full(len(live), self.first_population)
 
     @abstractmethod
     def allocate(self, slots: Slots) -> State: ...
@@ -133,3 +182,20 @@ class Strategy(ABC, Generic[State]):
 def growing(asked: HostArray, least: int, per: int = 32, most: int = 128) -> HostArray:
     """About one row for each `per` spent, as a power of two. Long searches then fill a batch."""
     return np.asarray(2 ** np.log2(np.clip(asked // per, least, most)).astype(np.int64))
+
+
+def pick(odds: HostArray, chance: HostArray) -> HostArray:
+    """An index along the last axis, in proportion to `odds`, for each `chance` in [0, 1)."""
+    totals = odds.cumsum(axis=-1)
+    return np.asarray((totals[..., :-1] <= chance[..., None] * totals[..., -1:]).sum(axis=-1))
+
+
+def rms(rows: Array) -> Array:
+    """Each row's root mean square, shaped to broadcast over it, and never quite 0."""
+    flat = rows.reshape(len(rows), 1, -1)
+    squares = (flat @ flat.transpose(0, 2, 1)).reshape(-1, *(1,) * (rows.ndim - 1))
+    return (squares / flat.shape[2] + 1e-30) ** 0.5
+
+
+def unit_rms(rows: Array) -> Array:
+    return rows / rms(rows)

@@ -10,7 +10,7 @@ from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.strategies._textures import mirrored_textures
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
+from nattack_core.strategies.base import Answer, Slots, Strategy, growing
 
 
 @dataclass
@@ -36,8 +36,12 @@ class Nattack(Strategy[NattackState]):
     grey_share: float = 0.85
     cells: tuple[int, ...] = (2, 1, 4)
 
-    def population(self, task: Task, asked: HostArray) -> HostArray:
-        return growing(asked, least=2)
+    @property
+    def first_population(self) -> int:
+        return 2
+
+    def population(self, state: NattackState, slots: Slots, live: HostArray) -> HostArray:
+        return growing(slots.asked[live], self.first_population)
 
     def allocate(self, slots: Slots) -> NattackState:
         return NattackState(slots.zeros(), slots.zeros(1).ravel())

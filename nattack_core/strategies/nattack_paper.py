@@ -11,7 +11,7 @@ from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.kernels.noise import white_table
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task
+from nattack_core.strategies.base import Answer, Slots, Strategy
 
 SHRINK = 1 - 1e-5  # keeps arctanh finite for pixels at 0 or 1
 _TABLE = 2**22
@@ -35,8 +35,9 @@ class NattackPaper(Strategy[PaperState]):
     rate: float = 0.008
     seed_side: int = 32
 
-    def population(self, task: Task, asked: HostArray) -> HostArray:
-        return np.full(len(asked), self.samples)
+    @property
+    def first_population(self) -> int:
+        return self.samples
 
     def allocate(self, slots: Slots) -> PaperState:
         return PaperState(slots.zeros(), slots.zeros(), slots.zeros(1).ravel())

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from nattack_core.kernels import launch, nes
+from nattack_core.kernels.bank import bank_add, bank_dots
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, to_host
 from nattack_core.kernels.finish import Feed, finish_l2, finish_linf
 from nattack_core.kernels.margin import margins
-from nattack_core.kernels.noise import normal
+from nattack_core.kernels.noise import normal, read_noise
+from nattack_core.kernels.paint import TURN, Strokes, paint
 
 SHAPES = [(1, 1, 1), (1, 15, 17), (1, 1, 257), (3, 7, 5), (2, 33, 31)]
 BATCH = Batch(np.array([2, 0, 3]), np.array([3, 1, 2]))
@@ -142,3 +144,42 @@ def test_a_launch_with_the_wrong_scalar_width_is_caught(simulation):
     arguments = out, out, np.int32([0]), np.int32(0), np.int32(-1), np.int32(1), np.int32(1)
     with pytest.raises(AssertionError, match="parameter 6 is int64, not int32"):
         launch.launch("margin", "margins", 1, *arguments)
+
+
+@pytest.mark.parametrize("size", [1, 255, 257, 1000])
+def test_bank(twins, size):
+    used = np.array([7, 3, 5])
+
+    def compute(device):
+        bank, rows = (
+            uniform(device, SLOTS, 7, size, low=-1),
+            uniform(device, BATCH.rows, size, seed=1),
+        )
+        dots = bank_dots(bank, BATCH, used, rows)
+        bank_add(bank, BATCH.slots, used, uniform(device, 3, 2, 5, low=-1, seed=2))
+        return dots, bank
+
+    twins(compute, 3e-5)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_paint_bit_for_bit(twins, shape, in_place):
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(0, np.add(shape[1:], 1), (BATCH.rows, 2))
+    windows = np.hstack([rng.integers(0, np.add(shape[1:], 1) - sizes), sizes]).astype(np.int32)
+    waves = rng.integers(-TURN // 2, TURN, (BATCH.rows, 3), np.int32)
+    strokes = Strokes(windows, waves, uniform(CPU, BATCH.rows, shape[0], low=-1))
+
+    def compute(device):
+        source = uniform(device, SLOTS, *shape)
+        target = source if in_place else uniform(device, SLOTS, *shape, seed=1)
+        paint(target, source, BATCH.slots if in_place else np.array([1, 1, 0]), BATCH, strokes)
+        return [target]
+
+    twins(compute)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_read_noise_bit_for_bit(twins, shape):
+    twins(lambda device: [read_noise(device.put(normal(4000)), np.int32([0, 1954, 7]), shape)])

@@ -19,17 +19,17 @@ struct Fibre { ucontext_t context; bool done; char stack[1 << 15]; };
 static std::vector<Fibre> fibres(1024);
 static ucontext_t scheduler;
 static std::function<void()> body;
-static bool in_fibre, met_barrier;
+static bool in_fibre;
 
 static void __syncthreads() {
-    if (!in_fibre) abort();  // the first block met no barrier, but this one does
-    met_barrier = true;
+    if (!in_fibre) abort();  // the block's first thread met no barrier, but this one does
     swapcontext(&fibres[threadIdx.x].context, &scheduler);
 }
 
-static void run_block_in_fibres() {
-    for (unsigned t = 0; t < blockDim.x; ++t) {
-        Fibre& fibre = fibres[t];
+// Run the current thread to its next barrier. Returns whether it finished instead.
+static bool advance(bool first_time) {
+    Fibre& fibre = fibres[threadIdx.x];
+    if (first_time) {
         getcontext(&fibre.context);
         fibre.context.uc_stack.ss_sp = fibre.stack;
         fibre.context.uc_stack.ss_size = sizeof fibre.stack;
@@ -38,16 +38,21 @@ static void run_block_in_fibres() {
         makecontext(&fibre.context, [] { body(); fibres[threadIdx.x].done = true; }, 0);
     }
     in_fibre = true;
-    for (unsigned left = blockDim.x; left;) {
+    swapcontext(&scheduler, &fibre.context);
+    in_fibre = false;
+    return fibre.done;
+}
+
+static void run_block() {
+    for (bool first_time = true, done = false; !done; first_time = false) {
         for (unsigned turn = 0; turn < blockDim.x; ++turn) {
             // Odd blocks run backwards, so that a missing barrier shows in one order or the other.
             threadIdx.x = blockIdx.x % 2 ? blockDim.x - 1 - turn : turn;
-            swapcontext(&scheduler, &fibres[threadIdx.x].context);
-            left -= fibres[threadIdx.x].done;
+            if (turn == 0) done = advance(first_time);
+            else if (first_time && done) body();  // with no barriers, a plain call will do
+            else if (advance(first_time) != done) abort();  // the threads disagree on their barriers
         }
-        if (left && left != blockDim.x) abort();  // the threads disagree on their barriers
     }
-    in_fibre = false;
 }
 
 template <class... Parameter, size_t... I>
@@ -58,11 +63,8 @@ void call(void (*kernel)(Parameter...), void** values, std::index_sequence<I...>
 template <class... Parameter>
 void launch(void (*kernel)(Parameter...), unsigned blocks, unsigned threads, void** values) {
     body = [=] { call(kernel, values, std::index_sequence_for<Parameter...>()); };
-    gridDim.x = blocks, blockDim.x = threads, met_barrier = false;
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
-        if (blockIdx.x == 0 || met_barrier) run_block_in_fibres();
-        else for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) body();
-    }
+    gridDim.x = blocks, blockDim.x = threads;
+    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) run_block();
 }
 
 // A parameter's type in NumPy's words, with * for an array.

@@ -145,6 +145,7 @@ class Stream(contextlib.nullcontext):
 
 class _Cupy(types.ModuleType):
     ndarray, RawModule = DeviceArray, RawModule
+    linalg = types.SimpleNamespace(solve=_on_device(np.linalg.solve))
     cuda = types.SimpleNamespace(
         is_available=lambda: True,
         runtime=types.SimpleNamespace(getDeviceCount=lambda: 1),

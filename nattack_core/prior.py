@@ -1,0 +1,58 @@
+"""What a pilot learned about a model, to be passed to a later attack on it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nattack_core.adapters.array_files import read_archive
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import HostArray
+
+FORMAT = 1
+_MARK = "nattack_prior"
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Named arrays. Each has a leading axis of steps, and its last entry holds from then on."""
+
+    tables: dict[str, HostArray]
+
+    def final(self) -> Prior:
+        """All that was learned, in force from the first step."""
+        return Prior({name: table[-1:] for name, table in self.tables.items()})
+
+    def at(self, name: str, steps: HostArray) -> HostArray:
+        table = self.tables[name]
+        return np.asarray(table[np.minimum(steps, len(table) - 1)])
+
+    def changed_since(self, steps: HostArray) -> HostArray:
+        """Whether a later step than each of `steps` may have other values."""
+        return steps < max(map(len, self.tables.values())) - 1
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with Path(path).open("wb") as file:
+            np.savez_compressed(file, **{_MARK: np.array(FORMAT), **self.tables})  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Prior:
+        tables = read_archive(Path(path))
+        version = tables.pop(_MARK, None)
+        sound = all(
+            t.dtype.kind == "f" and t.ndim > 1 and np.isfinite(t).all() for t in tables.values()
+        )
+        if version is None or version.tolist() != FORMAT or not sound:
+            raise InputError(f"{path} is not a prior of format {FORMAT}; save one with Prior.save")
+        return cls(tables)
+
+    def require_fit(self, wanted: dict[str, HostArray]) -> None:
+        shapes = {name: table.shape[1:] for name, table in self.tables.items()}
+        if shapes != {name: values.shape for name, values in wanted.items()}:
+            raise InputError(
+                "the prior was learned by another strategy, or for images or classes of another "
+                "shape; leave it out to learn a new one"
+            )

@@ -1,0 +1,158 @@
+"""What a margin's slope is expected to look like, and how that is learned from surprises.
+
+The slope is modelled as the sum of two Gaussian fields. Each is stationary noise, with a variance
+for each band of cosine frequencies and colour axes, times a mask. The first mask favours the centre.
+The second is the image's own fine contrast, so that field strengthens or weakens its edges.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.strategies.base import unit_rms
+
+# Upper edges, as shares of the highest frequency, of an axis's bins and of the rings over them.
+_BIN_EDGES = np.array([0.06, 0.12, 0.22, 0.38, 0.6, 0.8, 1.0])
+_RING_EDGES = np.array([0.1, 0.17, 0.28, 0.45, 0.72, 1.1])
+_COLOUR_SHARE = 0.25  # of the variance on the grey axis, at first
+_CONTRAST_SHARE = 0.3  # of the whole variance, at first
+_CONTRAST_FREQUENCY = 0.15  # above which the second field fades
+_EXPLORED_SHARE = 0.1  # of probes, spread evenly over the bands
+
+
+def _cosines(size: int) -> HostArray:
+    """The orthonormal DCT-II matrix."""
+    basis = np.cos(np.pi * np.outer(np.arange(size), np.arange(size) + 0.5) / size)
+    return np.asarray(basis / np.linalg.norm(basis, axis=1, keepdims=True))
+
+
+def _blur(size: int, spread: float) -> HostArray:
+    weights = np.exp(-0.5 * ((np.arange(size)[:, None] - np.arange(size)) / spread) ** 2)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+class Separable:
+    """A linear map of the last two axes. One product a plane, so that no plane affects another."""
+
+    def __init__(self, device: Device, down: HostArray, across: HostArray) -> None:
+        self._down, self._down_t, self._across, self._across_t = (
+            device.put(np.ascontiguousarray(matrix, np.float32))
+            for matrix in (down, down.T, across, across.T)
+        )
+
+    def __call__(self, planes: Array) -> Array:
+        return self._down @ (planes @ self._across_t)
+
+    def transposed(self, planes: Array) -> Array:
+        return (self._down_t @ planes) @ self._across
+
+
+class Bands:
+    """Which band each cell (field, colour axis, vertical bin, horizontal bin) belongs to."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        channels, *sides = shape
+        self.bins = [
+            np.eye(7)[np.searchsorted(_BIN_EDGES, (np.arange(n) + 0.5) / n)].T for n in sides
+        ]
+        centres = _BIN_EDGES - np.diff(_BIN_EDGES, prepend=0) / 2
+        frequency = np.hypot(centres[:, None], centres)
+        coloured = (np.arange(channels) > 0)[:, None, None]
+        ring = np.searchsorted(_RING_EDGES, frequency) + (len(_RING_EDGES) + 1) * coloured
+        counts = np.broadcast_to(np.outer(*(b.sum(axis=1) for b in self.bins)), ring.shape)
+        rings = np.unique(ring[counts > 0])
+        # (bands, 2, channels, 7, 7): the variance of each cell under one unit of each band.
+        self.profiles = np.zeros((len(rings) + 1, 2, *ring.shape))
+        self.profiles[:-1, 0] = ring == rings[:, None, None, None]
+        fading = (1 + (frequency / _CONTRAST_FREQUENCY) ** 2) ** -1.5
+        self.profiles[-1, 1] = np.where(coloured, 0.3, 1) * fading
+        self.counts = (self.profiles * counts).sum(axis=(1, 2, 3, 4))
+        self.profiles /= self.counts[:, None, None, None, None] / counts.sum()
+
+        shares = np.where(rings > len(_RING_EDGES), _COLOUR_SHARE, 1) * self.counts[:-1] ** 0.7
+        self.initial_shares = np.append(
+            shares / shares.sum() * (1 - _CONTRAST_SHARE), _CONTRAST_SHARE
+        )
+
+    def odds(self, shares: HostArray) -> HostArray:
+        """How often to probe each band: most where a single direction holds most variance."""
+        worth = shares[:, :-1] ** 2 / self.counts[:-1] ** 1.5
+        worth *= (1 - shares[:, -1:]) / worth.sum(axis=1, keepdims=True)
+        worth = np.column_stack([worth, shares[:, -1]])
+        return np.asarray((1 - _EXPLORED_SHARE) * worth + _EXPLORED_SHARE / shares.shape[1])
+
+    def fit(
+        self, shares: HostArray, image: HostArray, energy: HostArray, squared: HostArray
+    ) -> HostArray:
+        """Better shares, given that squared surprise ≈ (a scale for each image) × energy · shares.
+
+        A few multiplicative EM steps, with one observation's pull towards the initial shares.
+        """
+        for _ in range(5):
+            expected = energy @ shares + 1e-9
+            ratio = squared / expected + 1e-30
+            scale = (np.bincount(image, ratio) + 0.3 * ratio.mean()) / (np.bincount(image) + 0.3)
+            ratio = np.minimum(ratio / scale[image], 9)
+            credit, pull = (
+                energy * shares / expected[:, None],
+                np.sqrt(self.initial_shares / shares),
+            )
+            shares = (
+                shares * (ratio @ credit + pull) / (ratio.mean() * credit.sum(axis=0) + 1 / pull)
+            )
+            shares /= shares.sum()
+        return shares
+
+
+class Covariance:
+    """The model's operations on a device. `masks` is always (rows, 2, 1, height, width)."""
+
+    def __init__(self, device: Device, shape: tuple[int, ...]) -> None:
+        self.device, self.shape, self.bands = device, shape, Bands(shape)
+        channels, *sides = shape
+
+        def constant(values: HostArray) -> Array:
+            return device.put(np.ascontiguousarray(values, np.float32))
+
+        self._spatial = Separable(device, *map(_cosines, sides))
+        self._binned = Separable(device, *self.bands.bins)
+        self._near, self._wide = (
+            Separable(device, *(_blur(n, s) for n in sides)) for s in (1.2, 2)
+        )
+        self._colour, self._colour_t = constant(_cosines(channels)), constant(_cosines(channels).T)
+        self._profiles = constant(self.bands.profiles.reshape(len(self.bands.counts), -1))
+        window = np.outer(*(np.sin(np.pi * (np.arange(n) + 0.5) / n) ** 0.5 for n in sides))
+        self._window = constant(window / np.sqrt((window**2).mean()))
+
+    def masks(self, images: Array) -> Array:
+        xp = self.device.xp
+        detail = (images - self._near(images)).mean(axis=1, keepdims=True)
+        nearby = self._wide(detail * detail)
+        contrast = detail * (nearby + 0.1 * nearby.mean(axis=(2, 3), keepdims=True) + 1e-12) ** -0.3
+        contrast = unit_rms(contrast * self._window)
+        return xp.stack([xp.broadcast_to(self._window, contrast.shape), contrast], axis=1)
+
+    def _mix_colours(self, matrix: Array, planes: Array) -> Array:
+        if len(matrix) == 1:
+            return planes
+        return (matrix @ planes.reshape(*planes.shape[:-2], -1)).reshape(planes.shape)
+
+    def noise(self, white: Array, band: HostArray, masks: Array) -> Array:
+        """White noise, (rows, channels, height, width), confined to one band a row."""
+        put, contrast = self.device.put, band == len(self.bands.counts) - 1
+        cells = self._profiles[put(band)].reshape(len(band), 2, -1, 7, 7).sum(axis=1)
+        white *= self._binned.transposed(cells)
+        field = self._spatial.transposed(self._mix_colours(self._colour_t, white))
+        field *= masks[put(np.arange(len(band))), put(contrast.astype(np.int64))]
+        return field
+
+    def apply(self, moves: Array, shares: Array, masks: Array) -> tuple[Array, Array]:
+        """The covariance times each move, and the move's (rows, bands) energy under unit shares."""
+        waves = self._spatial(self._mix_colours(self._colour, moves)[:, None] * masks)
+        cells = self._binned(waves * waves)
+        energy = (self._profiles @ cells.reshape(len(moves), -1, 1))[:, :, 0]
+        waves *= self._binned.transposed((shares[:, None] @ self._profiles).reshape(cells.shape))
+        fields = self._spatial.transposed(waves)
+        fields *= masks
+        return self._mix_colours(self._colour_t, fields[:, 0] + fields[:, 1]), energy

@@ -1,0 +1,56 @@
+"""A margin is the least or the greatest of several gaps between scores. Each gap is smoother."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.strategies.base import Slots
+
+GAPS = 4  # to each of the clean image's three best rivals, and to all the rest
+
+
+class Rivals:
+    def __init__(self, slots: Slots) -> None:
+        self.classes = np.zeros((slots.capacity, GAPS - 1), np.int64)
+
+    def choose(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        """With few classes the rivals repeat."""
+        ranked = np.argsort(-self._without_own(slots, new, scores, np), axis=1, kind="stable")
+        available = slots.task.class_count - 1 - (self._ally(slots) is not None)
+        self.classes[new] = ranked[:, np.minimum(np.arange(GAPS - 1), available - 1)]
+
+    @staticmethod
+    def _ally(slots: Slots) -> int | None:
+        return None if slots.task.targeted else slots.task.reject
+
+    def _without_own(self, slots: Slots, which: HostArray, scores: Array, xp: Array) -> Array:
+        others = scores.copy()
+        others[xp.arange(len(which)), xp.asarray(slots.goal[which])] = -np.inf
+        if (ally := self._ally(slots)) is not None:
+            others[:, ally] = -np.inf
+        return others
+
+    def gaps(self, slots: Slots, which: HostArray, scores: Array) -> Array:
+        """(rows, GAPS) for rows of the slots `which`. The attack wants them negative."""
+        xp, put = slots.task.device.xp, slots.task.device.put
+        rows, named = xp.arange(len(which))[:, None], put(self.classes[which])
+        own = scores[rows, put(slots.goal[which, None])]
+        if (ally := self._ally(slots)) is not None:
+            own = xp.maximum(own, scores[:, ally, None])
+        others = self._without_own(slots, which, scores, xp)
+        if slots.task.class_count > GAPS + (ally is not None):
+            others[rows, named] = -np.inf
+        gaps = own - xp.concatenate(
+            [scores[rows, named], others.max(axis=1, keepdims=True)], axis=1
+        )
+        gaps = gaps.clip(-1e9, 1e9)  # a masked class must not overflow the slopes
+        return -gaps if slots.task.targeted else gaps
+
+    def attention(self, slots: Slots, gaps: Array) -> Array:
+        """How much each gap matters now: the least, or for a target all that are nearly greatest."""
+        xp = slots.task.device.xp
+        if not slots.task.targeted:
+            return (xp.arange(GAPS) == gaps.argmin(axis=1)[:, None]).astype(np.float32)
+        top = gaps.max(axis=1, keepdims=True)
+        return xp.exp((gaps - top) / (0.25 * abs(top) + 1e-30))

@@ -1,0 +1,117 @@
+"""The Square attack of Andriushchenko, Croce, Flammarion and Hein (ECCV 2020), as a baseline."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.paint import Strokes, paint
+from nattack_core.strategies.base import Answer, Slots, Strategy
+
+# The paper's schedule for 10,000 queries: a square's area halves after each of these steps.
+_HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
+
+
+@dataclass
+class SquareState:
+    best: Array
+    best_loss: HostArray
+
+
+@dataclass(frozen=True)
+class Square(Strategy[SquareState]):
+    """p_init: the share of the image that a square covers at first."""
+
+    p_init: float = 0.8
+
+    def allocate(self, slots: Slots) -> SquareState:
+        return SquareState(slots.zeros(), np.zeros(slots.capacity))
+
+    def start(self, state: SquareState, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        task, (channels, height, width) = slots.task, slots.task.shape
+        state.best_loss[new] = np.inf
+        if task.norm == "linf":  # vertical stripes
+            signs = _signs(slots.bits(new, np.zeros_like(new), channels * width, stream=1))
+            first = np.broadcast_to(signs.reshape(-1, channels, 1, width), (len(new), *task.shape))
+        else:  # a grid of five by five mounds
+            side = max(1, min(height, width) // 5)
+            grid = len(new), channels, height // side, width // side
+            bits = slots.bits(new, np.zeros_like(new), int(np.prod(grid[1:])), stream=1).reshape(
+                grid
+            )
+            turned = (bits[:, :1] & 2 > 0)[..., None, None]
+            tiles = np.where(turned, _mounds(side).T, _mounds(side)) * _signs(bits)[..., None, None]
+            tiled = tiles.transpose(0, 1, 2, 4, 3, 5).reshape(*grid[:2], grid[2] * side, -1)
+            spare = [((n % side) // 2, n % side - (n % side) // 2) for n in (height, width)]
+            first = np.pad(tiled, [(0, 0), (0, 0), *spare]) / np.sqrt(np.prod(grid[1:]))
+        state.best[task.device.put(new)] = task.device.put((task.radius * first).astype(np.float32))
+
+    def ask(self, state: SquareState, slots: Slots, batch: Batch, out: Array) -> None:
+        task, (channels, height, width) = slots.task, slots.task.shape
+        step, chances = slots.asked[batch.slots], slots.uniforms(batch, 5 + channels)
+        share = self.p_init / 2 ** _HALVINGS.searchsorted(step - 1)
+        side = np.rint(np.sqrt(share * height * width)).astype(int).clip(1)
+        side = np.minimum(
+            side if task.norm == "linf" else np.maximum(side, 3) | 1, min(height, width)
+        )
+        corners = (chances[:4].T * (np.array([height, width] * 2) - side[:, None] + 1)).astype(int)
+        signs = np.where(chances[5:].T < 0.5, np.float32(-1), np.float32(1))
+        side[step == 0] = 0  # the first query is the starting point itself
+        if task.norm == "linf":
+            windows = np.column_stack([corners[:, :2], side, side]).astype(np.int32)
+            strokes = Strokes(
+                windows, np.zeros((batch.rows, 3), np.int32), signs * np.float32(task.radius)
+            )
+            paint(out, state.best, batch.slots, Batch(np.arange(batch.rows), batch.sizes), strokes)
+            return
+        out[...] = state.best[task.device.put(batch.slots)]
+        for row in np.flatnonzero(side).tolist():
+            mounds = _mounds(side[row]).T if chances[4, row] < 0.5 else _mounds(side[row])
+            pattern = task.device.put(signs[row, :, None, None] * mounds)
+            _move_mass(out[row], pattern, corners[row].tolist(), task.radius)
+
+    def tell(self, state: SquareState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        task, put = slots.task, slots.task.device.put
+        losses = answer.host_losses(slots, batch)
+        rows = np.flatnonzero(losses < state.best_loss[batch.slots])
+        state.best_loss[batch.slots[rows]] = losses[rows]
+        at = put(batch.slots[rows])
+        sent = answer.pixels[put(rows)] - slots.clean[at]
+        state.best[at] = sent if task.norm == "l2" else sent.clip(-task.radius, task.radius)
+
+
+def _signs(bits: HostArray) -> HostArray:
+    return np.where(bits & 1, -1.0, 1.0)
+
+
+@functools.cache
+def _mounds(side: int) -> HostArray:
+    """The paper's η: a positive mound above a negative one, with unit length."""
+
+    def mound(rows: int) -> HostArray:
+        rings = np.maximum(
+            abs(np.arange(rows) - rows // 2)[:, None], abs(np.arange(side) - side // 2)
+        )
+        heights = np.cumsum(1 / np.arange(rings.max(initial=0) + 1, 0, -1) ** 2)[::-1][rings]
+        return np.asarray(heights / max(np.linalg.norm(heights).item(), 1e-12))
+
+    both = np.vstack([mound(side // 2), -mound(side - side // 2)])
+    return np.asarray(both / np.linalg.norm(both), np.float32)
+
+
+def _move_mass(delta: Array, pattern: Array, corners: list[int], radius: float) -> None:
+    """Algorithm 3: empty a second window, and spend all free length on a new pattern in the first."""
+
+    def squares(values: Array) -> Array:
+        return (values * values).sum(axis=(1, 2), keepdims=True)
+
+    side, before = pattern.shape[1], squares(delta)
+    first, second = (delta[:, y : y + side, x : x + side] for y, x in (corners[:2], corners[2:]))
+    pattern = pattern + first / (squares(first) ** 0.5 + 1e-12)
+    first[...], second[...] = 0, 0
+    free = (before - squares(delta)).clip(0) + (radius**2 - before.sum()).clip(0) / len(delta)
+    first[...] = pattern * (free / (squares(pattern) + 1e-12)) ** 0.5

@@ -1,0 +1,173 @@
+"""Repaint ever smaller windows with stripes, keeping what helps. See docs/method.md.
+
+On large images a network reacts far more to the presence of a texture than to its sign, which no
+linear model sees. The search learns which frequencies, directions and colours it reacts to.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.paint import TURN, Strokes, paint
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick
+
+# A stroke is one choice from each list. Rewards are kept in a table with a row a list.
+SOURCE, FREQUENCY, DIRECTION, COLOUR, WINDOW, STRENGTH = range(6)
+FRESH, OWN, SHARED = range(3)  # a new wave, one that helped this image, one that helped the pilot
+_COLOURS = np.float32([[1, 1, 1], [1, -1, 1], [1, 1, -1], [-1, 1, 1]])
+_WINDOWS = np.array([0.4, 0.65, 1.0, 1.6])
+_STRENGTHS = np.float32([1, 2, 0, 4])  # under L2; under L∞ every stroke reaches the bound
+_OPTIONS = 8
+_OWN_WAVES, _SHARED_WAVES = 8, 32  # each is (merit, down, across, colour)
+_FAR = 100  # radii, which the projection cuts back
+
+
+@dataclass
+class WavesState:
+    best: Array
+    best_loss: HostArray
+    told: HostArray
+    rewards: HostArray  # (slots, 2, lists, options): what each option earned, and its tries
+    usual_gain: HostArray
+    own_waves: HostArray
+    asked: tuple[Strokes, HostArray, HostArray] | None = None  # with their choices and waves
+
+
+@dataclass(frozen=True)
+class Waves(Strategy[WavesState]):
+    """whole: the first queries, which paint the whole image. reach: after `reach` queries the usual
+    window is the image's size, and its area falls as 1 / queries."""
+
+    whole: int = 4
+    reach: float = 10.0
+    greed: float = 2.0
+    trust: float = 8.0
+    fade: float = 0.99
+    shrink: float = 0.42
+
+    def initial_prior(self, task: Task) -> dict[str, HostArray]:
+        rewards = np.zeros((2, 6, _OPTIONS))
+        rewards[1] = 1
+        counts = 3, 8, 8, 4 if task.shape[0] == 3 else 1, 4, 4 if task.norm == "l2" else 1
+        rewards[0] = np.arange(_OPTIONS) < np.array(counts)[:, None]
+        rewards[0, COLOUR, 1:] *= 0.6
+        return {"wave_rewards": rewards, "waves": np.zeros((_SHARED_WAVES, 4))}
+
+    def population(self, state: WavesState, slots: Slots, live: HostArray) -> HostArray:
+        """A population's gains are merged, and its first row measures the merger: few rows do not pay."""
+        sizes = growing(state.told[live], 1, most=32)
+        return np.where(sizes < 8, 1, sizes)
+
+    def allocate(self, slots: Slots) -> WavesState:
+        def zeros(*shape: int) -> HostArray:
+            return np.zeros((slots.capacity, *shape))
+
+        return WavesState(
+            slots.zeros(), zeros(), zeros(), zeros(2, 6, _OPTIONS), zeros(), zeros(_OWN_WAVES, 4)
+        )
+
+    def start(self, state: WavesState, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        state.best[slots.task.device.put(new)] = 0
+        state.best_loss[new] = slots.clean_margin[new]
+        state.told[new] = state.rewards[new] = state.usual_gain[new] = state.own_waves[new] = 0
+
+    def ask(self, state: WavesState, slots: Slots, batch: Batch, out: Array) -> None:
+        task, which, told = slots.task, batch.slot_of_row, state.told[batch.slot_of_row]
+        chances, (reuse, within, tilt, start, *place) = np.split(slots.uniforms(batch, 14), [6])
+        shared, own = slots.recall("wave_rewards", which), state.rewards[which]
+        worth = (self.trust * shared[:, 0] / shared[:, 1] + own[:, 0]) / (self.trust + own[:, 1])
+        odds = worth**self.greed
+        odds += 0.02 * (worth > 0) * odds.sum(axis=2, keepdims=True)
+        choices = pick(odds, chances.T)
+
+        # Frequencies fall in even steps from the highest; the last option is a flat colour.
+        frequency = 0.7 * 0.62 ** (choices[:, FREQUENCY] + within) * (choices[:, FREQUENCY] < 7)
+        angle = (choices[:, DIRECTION] + np.where(tilt < 0.5, 0, 2 * tilt - 1.5)) * np.pi / 8
+        cycles = (frequency * [np.sin(angle), np.cos(angle)]).clip(-0.5, 0.5)
+        waves = np.column_stack([0 * frequency, *cycles, choices[:, COLOUR]])
+        for source, known in (
+            (OWN, state.own_waves[which]),
+            (SHARED, slots.recall("waves", which)),
+        ):
+            wanted, usable = choices[:, SOURCE] == source, known[:, :, 0].any(axis=1)
+            rows = np.flatnonzero(wanted & usable)
+            waves[rows] = known[rows, pick(known[rows, :, 0], reuse[rows])]
+            choices[rows, FREQUENCY : COLOUR + 1] = -1
+            choices[wanted & ~usable, SOURCE] = FRESH
+
+        share = _WINDOWS[choices[:, WINDOW]] * (self.reach / (told + 1)) ** self.shrink
+        sides = np.array(task.shape[1:])
+        size = np.rint(np.where(told < self.whole, 1, share)[:, None] * sides).clip(1, sides)
+        choices[told < self.whole, WINDOW] = -1
+        # Small windows favour the centre, as large ones do by their size.
+        near, far = np.column_stack(place[:2]), np.column_stack(place[2:])
+        corner = np.floor((0.7 * near + 0.3 * far) * (sides - size + 1))
+        measuring = (batch.per_row(batch.sizes) > 1) & (batch.rank_of_row == 0)
+        size[measuring], choices[measuring] = 0, -1
+
+        colours = _COLOURS[waves[:, 3].astype(int)][:, np.arange(task.shape[0]) % 3]
+        colours *= _STRENGTHS[choices[:, STRENGTH], None] * np.float32(_FAR * task.pixel_radius)
+        phases = np.rint(np.column_stack([waves[:, 1:3], start]) * TURN).astype(np.int32)
+        strokes = Strokes(np.hstack([corner, size]).astype(np.int32), phases, colours)
+        paint(out, state.best, which, Batch(np.arange(batch.rows), np.ones(batch.rows)), strokes)
+        state.asked = strokes, choices, waves
+
+    def tell(self, state: WavesState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        assert state.asked is not None
+        strokes, choices, waves = state.asked
+        which, losses, single = (
+            batch.slot_of_row,
+            answer.host_losses(slots, batch),
+            batch.sizes == 1,
+        )
+        before = np.where(single, state.best_loss[batch.slots], losses[batch.starts])
+        if slots.task.targeted:  # the clean image's loss is not known, so the first stroke stays
+            before = np.where(state.told[batch.slots] == 0, losses[batch.starts] + 1e-3, before)
+        gains = np.maximum(batch.per_row(before) - losses, 0)
+        state.best_loss[batch.slots] = np.minimum(before, np.minimum.reduceat(losses, batch.starts))
+
+        order = np.lexsort((gains, batch.per_row(batch.starts)))  # the best stroke goes on top
+        helped = order[gains[order] > 0]
+        kept = Batch(batch.slots, np.add.reduceat(gains > 0, batch.starts, dtype=np.int64))
+        paint(state.best, state.best, batch.slots, kept, strokes[helped])
+
+        # Gains shrink as a search goes on, so each is measured against its image's recent ones.
+        state.told[batch.slots] += batch.sizes
+        weight = np.maximum(batch.sizes / state.told[batch.slots], 1 - 0.9**batch.sizes)
+        recent = np.add.reduceat(gains, batch.starts) / batch.sizes
+        state.usual_gain[batch.slots] += weight * (recent - state.usual_gain[batch.slots])
+        merit = np.minimum(gains / (state.usual_gain[which] + 1e-30), 10)
+        tried = choices[: batch.rows, :, None] == np.arange(_OPTIONS)
+        outcome = np.stack([tried * merit[:, None, None], tried], axis=1)
+        state.rewards[batch.slots] *= (self.fade**batch.sizes)[:, None, None, None]
+        state.rewards[batch.slots] += np.add.reduceat(outcome, batch.starts)
+
+        waves[: batch.rows, 0] = merit
+        best = batch.lowest_rows(losses)
+        best = best[gains[best] > 0]
+        state.own_waves[which[best]] = np.concatenate(
+            [waves[best, None], state.own_waves[which[best], :-1]], axis=1
+        )
+        if slots.pilot_step is not None:
+            self._pool(slots, batch, gains, tried, waves[: batch.rows].copy())
+
+    def _pool(
+        self, slots: Slots, batch: Batch, gains: HostArray, tried: HostArray, waves: HostArray
+    ) -> None:
+        """Add the pilot's latest step to what all images share."""
+        one = batch.slots[:1]
+        gains = gains / np.sqrt(np.abs(slots.clean_margin[batch.slot_of_row]) + 1e-30)
+        waves[:, 0] = merit = np.minimum(gains / (gains.mean() + 1e-30), 10)
+        rewards, first = (
+            slots.recall("wave_rewards", one)[0],
+            self.initial_prior(slots.task)["wave_rewards"],
+        )
+        rewards = first + (rewards - first) * 0.97 ** (batch.rows / 20)
+        rewards += [(tried * merit[:, None, None]).sum(axis=0), tried.sum(axis=0)]
+        slots.learn("wave_rewards", rewards)
+        known = np.vstack([waves, slots.recall("waves", one)[0] * [0.9, 1, 1, 1]])
+        slots.learn("waves", known[np.argsort(-known[:, 0], kind="stable")[:_SHARED_WAVES]])
