@@ -46,6 +46,11 @@ class Result:
         return np.asarray(self.status == "broken")
 
     @property
+    def queries_to_success(self) -> HostArray:
+        """Sorted, over the images that were right to begin with; infinite where not broken."""
+        return np.sort(np.where(self.success, self.queries, np.inf)[self.clean_correct])
+
+    @property
     def clean_accuracy(self) -> float:
         return float(self.clean_correct.mean())
 

@@ -7,7 +7,7 @@ import pytest
 
 from nattack_core import OnnxModel, attack
 from tests.support.models import as_floats, assert_same_outcome, plain_session
-from tests.support.shared_data import DATA, data_set, model_path
+from tests.support.shared_data import DATA, data_set, model_path, vnncomp_outcomes
 
 pytestmark = pytest.mark.usefixtures("shared")
 MANIFEST = json.loads((DATA / "wild/manifest.json").read_text()) if DATA.is_dir() else {}
@@ -33,31 +33,12 @@ def test_third_party_files_are_attacked_as_they_are(name):
     assert (predicted != labels)[result.success].all()
 
 
-def vnncomp_outcomes(verdict, max_queries):
-    """Whether each row with this verdict was broken."""
-    broken = []
-    for file in sorted((DATA / "vnncomp").glob("*.npz")):
-        rows = dict(np.load(file))
-        for name, eps in sorted(set(zip(rows["model"], rows["epsilon"], strict=True))):
-            chosen = (
-                (rows["model"] == name) & (rows["epsilon"] == eps) & (rows["verdict"] == verdict)
-            )
-            if chosen.any():
-                model = OnnxModel(
-                    (file.parent / name).with_suffix(".onnx"), rows["mean"], rows["std"]
-                )
-                images, labels = rows["image"][chosen], rows["label"][chosen]
-                result = attack(model, images, labels, eps=float(eps), max_queries=max_queries)
-                broken += np.isin(result.status, ("broken", "already_wrong")).tolist()
-    return broken
-
-
 def test_nothing_that_verifiers_proved_safe_is_broken():
     assert vnncomp_outcomes("unsat", 1500) == [False] * 115
 
 
 def test_most_of_what_verifiers_proved_breakable_is_broken():
-    broken = vnncomp_outcomes("sat", None)
+    broken = vnncomp_outcomes("sat")
     assert len(broken) == 29
     assert sum(broken) >= 22
 

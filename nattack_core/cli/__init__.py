@@ -14,7 +14,7 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 
 @click.group(
-    commands=[attacking.run, attacking.demo, inspecting.check, inspecting.bench],
+    commands=[attacking.run, attacking.compare, attacking.demo, inspecting.check, inspecting.bench],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nattack-core")

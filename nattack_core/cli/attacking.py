@@ -10,8 +10,11 @@ import click
 import numpy as np
 
 from nattack_core import demo as assets
+from nattack_core import strategies
 from nattack_core.api import attack
 from nattack_core.cli import options
+from nattack_core.errors import InputError
+from nattack_core.strategies.base import Strategy
 
 
 @click.command()
@@ -22,22 +25,68 @@ from nattack_core.cli import options
 @options.strategy
 @options.search
 @click.option("--out", "run_dir", metavar="DIR", help="Save the run in this folder.")
+@click.option("--prior", metavar="FILE", help="Start from what an earlier run's pilot learned.")
+@click.option("--save-prior", type=click.Path(dir_okay=False), help="Save what the pilot learned.")
 @options.as_json
-def run(as_json: bool, **arguments: Any) -> None:
+def run(as_json: bool, save_prior: str | None, **arguments: Any) -> None:
     """Attack MODEL, an ONNX file, on IMAGES: a folder, a picture, a .npy or a .npz file."""
     result = attack(**arguments)
     click.echo(json.dumps(result.summary()) if as_json else result)
+    if save_prior:
+        if result.prior is None:
+            raise InputError(f"{result.strategy} learns no prior; leave --save-prior out")
+        result.prior.save(save_prior)
 
 
 @click.command()
+@options.model
+@click.argument("images")
+@options.images
+@click.option("--eps", type=options.NUMBER, help="The radius; 8/255 by default under linf.")
 @click.option(
-    "--out",
-    "folder",
-    type=click.Path(path_type=Path),
-    default=".",
-    metavar="DIR",
-    help="The picture's folder.",
+    "--strategies",
+    "--strategy",
+    "names",
+    default="auto,nattack,square",
+    show_default=True,
+    help="The searches to run.",
 )
+@options.search
+@options.picture_folder
+@options.as_json
+def compare(names: str, folder: Path, as_json: bool, **arguments: Any) -> None:
+    """Run several strategies on the same scores, and draw success against queries."""
+    from nattack_core.report.figures import save_success_curves
+
+    searches = {name.strip(): strategies.resolve(name.strip()) for name in names.split(",")}
+    arguments["max_queries"] = (
+        Strategy.default_budget if arguments["max_queries"] is None else arguments["max_queries"]
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    results = {name: attack(strategy=search, **arguments) for name, search in searches.items()}
+    path = folder / "nattack-compare.png"
+    curves = {name: result.queries_to_success for name, result in results.items()}
+    save_success_curves(path, {"": (curves, arguments["max_queries"])})
+    if as_json:
+        summaries = {name: result.summary() for name, result in results.items()}
+        click.echo(json.dumps({"strategies": summaries, "picture": str(path)}))
+        return
+    click.echo(
+        f"{'strategy':<15}{'broken':>12}{'inconclusive':>14}{'median queries':>16}{'all queries':>14}"
+    )
+    for name, result in results.items():
+        broken, unclear = (
+            f"{result.success.sum()} of {len(curves[name])}",
+            (result.status == "inconclusive").sum(),
+        )
+        median = np.median(curves[name]) if len(curves[name]) else np.inf
+        middle = f"{median:,.0f}" if np.isfinite(median) else "not reached"
+        click.echo(f"{name:<15}{broken:>12}{unclear:>14}{middle:>16}{result.total_queries:>14,}")
+    click.echo(f"The curves are in {path}")
+
+
+@click.command()
+@options.picture_folder
 @options.device
 @options.as_json
 def demo(folder: Path, device: str, as_json: bool) -> None:

@@ -6,6 +6,7 @@ import functools
 import json
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -72,6 +73,14 @@ def _builds_model(command: Command) -> Command:
 
 device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+picture_folder = click.option(
+    "--out",
+    "folder",
+    type=click.Path(path_type=Path),
+    default=".",
+    metavar="DIR",
+    help="The picture's folder.",
+)
 strategy = click.option("--strategy", default="auto", show_default=True, help="The search to run.")
 
 model = stacked(

@@ -18,6 +18,7 @@ _RING_EDGES = np.array([0.1, 0.17, 0.28, 0.45, 0.72, 1.1])
 _COLOUR_SHARE = 0.25  # of the variance on the grey axis, at first
 _CONTRAST_SHARE = 0.3  # of the whole variance, at first
 _CONTRAST_FREQUENCY = 0.15  # above which the second field fades
+_CONTRAST_BINS = 4  # beyond which it is left out
 _EXPLORED_SHARE = 0.1  # of probes, spread evenly over the bands
 
 
@@ -66,8 +67,9 @@ class Bands:
         self.profiles = np.zeros((len(rings) + 1, 2, *ring.shape))
         self.profiles[:-1, 0] = ring == rings[:, None, None, None]
         fading = (1 + (frequency / _CONTRAST_FREQUENCY) ** 2) ** -1.5
+        fading[_CONTRAST_BINS:] = fading[:, _CONTRAST_BINS:] = 0
         self.profiles[-1, 1] = np.where(coloured, 0.3, 1) * fading
-        self.counts = (self.profiles * counts).sum(axis=(1, 2, 3, 4))
+        self.counts = (self.profiles * counts).sum(axis=(1, 2, 3, 4)).clip(1e-9)
         self.profiles /= self.counts[:, None, None, None, None] / counts.sum()
 
         shares = np.where(rings > len(_RING_EDGES), _COLOUR_SHARE, 1) * self.counts[:-1] ** 0.7
@@ -105,54 +107,84 @@ class Bands:
         return shares
 
 
+class _Field:
+    """The cosine transform of one field, as far up in frequency as the field reaches."""
+
+    def __init__(self, device: Device, bands: Bands, index: int, bins: int) -> None:
+        kept = [int(members[:bins].sum()) or 1 for members in bands.bins]
+        cosines = (
+            _cosines(members.shape[1])[:n] for members, n in zip(bands.bins, kept, strict=True)
+        )
+        self.spatial = Separable(device, *cosines)
+        self.binned = Separable(device, *(m[:, :n] for m, n in zip(bands.bins, kept, strict=True)))
+        profiles = bands.profiles[:, index].reshape(len(bands.counts), -1)
+        self.profiles = device.put(np.ascontiguousarray(profiles, np.float32))
+        self.size = tuple(kept)
+
+    def variances(self, shares: Array) -> Array:
+        """(rows, bands) shares to the variance of each coefficient."""
+        return self.binned.transposed(
+            (shares[:, None] @ self.profiles).reshape(len(shares), -1, 7, 7)
+        )
+
+
 class Covariance:
-    """The model's operations on a device. `masks` is always (rows, 2, 1, height, width)."""
+    """The model's operations on a device. `contrast` is the second mask, (rows, 1, height, width)."""
 
     def __init__(self, device: Device, shape: tuple[int, ...]) -> None:
         self.device, self.shape, self.bands = device, shape, Bands(shape)
         channels, *sides = shape
-
-        def constant(values: HostArray) -> Array:
-            return device.put(np.ascontiguousarray(values, np.float32))
-
-        self._spatial = Separable(device, *map(_cosines, sides))
-        self._binned = Separable(device, *self.bands.bins)
+        self._colour = device.put(_cosines(channels).astype(np.float32))
         self._near, self._wide = (
             Separable(device, *(_blur(n, s) for n in sides)) for s in (1.2, 2)
         )
-        self._colour, self._colour_t = constant(_cosines(channels)), constant(_cosines(channels).T)
-        self._profiles = constant(self.bands.profiles.reshape(len(self.bands.counts), -1))
-        window = np.outer(*(np.sin(np.pi * (np.arange(n) + 0.5) / n) ** 0.5 for n in sides))
-        self._window = constant(window / np.sqrt((window**2).mean()))
+        windows = [np.sin(np.pi * (np.arange(n) + 0.5) / n) ** 0.5 for n in sides]
+        windows = [window / np.sqrt((window**2).mean()) for window in windows]
+        self._window = device.put(np.outer(*windows).astype(np.float32))
+        self._plain = _Field(device, self.bands, 0, len(_BIN_EDGES))
+        # The first mask is separable, so it folds into the transform.
+        self._plain.spatial = Separable(device, *(_cosines(len(w)) * w for w in windows))
+        self._edges = _Field(device, self.bands, 1, _CONTRAST_BINS)
 
-    def masks(self, images: Array) -> Array:
-        xp = self.device.xp
-        detail = (images - self._near(images)).mean(axis=1, keepdims=True)
+    def contrast(self, images: Array) -> Array:
+        grey = images.mean(axis=1, keepdims=True)
+        detail = grey - self._near(grey)
         nearby = self._wide(detail * detail)
-        contrast = detail * (nearby + 0.1 * nearby.mean(axis=(2, 3), keepdims=True) + 1e-12) ** -0.3
-        contrast = unit_rms(contrast * self._window)
-        return xp.stack([xp.broadcast_to(self._window, contrast.shape), contrast], axis=1)
+        evened = detail * (nearby + 0.1 * nearby.mean(axis=(2, 3), keepdims=True) + 1e-12) ** -0.3
+        return unit_rms(evened * self._window)
 
     def _mix_colours(self, matrix: Array, planes: Array) -> Array:
         if len(matrix) == 1:
             return planes
         return (matrix @ planes.reshape(*planes.shape[:-2], -1)).reshape(planes.shape)
 
-    def noise(self, white: Array, band: HostArray, masks: Array) -> Array:
+    def noise(self, white: Array, band: HostArray, contrast: Array) -> Array:
         """White noise, (rows, channels, height, width), confined to one band a row."""
-        put, contrast = self.device.put, band == len(self.bands.counts) - 1
-        cells = self._profiles[put(band)].reshape(len(band), 2, -1, 7, 7).sum(axis=1)
-        white *= self._binned.transposed(cells)
-        field = self._spatial.transposed(self._mix_colours(self._colour_t, white))
-        field *= masks[put(np.arange(len(band))), put(contrast.astype(np.int64))]
-        return field
+        put, last = self.device.put, len(self.bands.counts) - 1
+        shares = put(np.eye(last + 1, dtype=np.float32)[band])
+        fields = self._plain.spatial.transposed(white * self._plain.variances(shares))
+        if (band == last).any():
+            rows, (tall, wide) = put(np.flatnonzero(band == last)), self._edges.size
+            waves = white[rows, :, :tall, :wide] * self._edges.variances(shares[rows])
+            fields[rows] = self._edges.spatial.transposed(waves) * contrast[rows]
+        return self._mix_colours(self._colour.T, fields)
 
-    def apply(self, moves: Array, shares: Array, masks: Array) -> tuple[Array, Array]:
-        """The covariance times each move, and the move's (rows, bands) energy under unit shares."""
-        waves = self._spatial(self._mix_colours(self._colour, moves)[:, None] * masks)
-        cells = self._binned(waves * waves)
-        energy = (self._profiles @ cells.reshape(len(moves), -1, 1))[:, :, 0]
-        waves *= self._binned.transposed((shares[:, None] @ self._profiles).reshape(cells.shape))
-        fields = self._spatial.transposed(waves)
-        fields *= masks
-        return self._mix_colours(self._colour_t, fields[:, 0] + fields[:, 1]), energy
+    def apply(self, moves: Array, shares: Array, contrast: Array) -> tuple[Array, list[Array]]:
+        """The covariance times each move, and the moves' coefficients for `energies`."""
+        mixed = self._mix_colours(self._colour, moves)
+        waves = [self._plain.spatial(mixed), self._edges.spatial(mixed * contrast)]
+        plain, edges = (
+            field.spatial.transposed(own * field.variances(shares))
+            for field, own in zip((self._plain, self._edges), waves, strict=True)
+        )
+        edges *= contrast
+        edges += plain
+        return self._mix_colours(self._colour.T, edges), waves
+
+    def energies(self, waves: list[Array]) -> Array:
+        """(rows, bands): the variance that one unit of each band gives each move's effect."""
+        plain, edges = (
+            field.profiles @ field.binned(own * own).reshape(len(own), -1, 1)
+            for field, own in zip((self._plain, self._edges), waves, strict=True)
+        )
+        return (plain + edges)[:, :, 0]

@@ -16,7 +16,7 @@ from nattack_core.strategies._covariance import Bands, Covariance, Separable
 from nattack_core.strategies._rivals import GAPS, Rivals
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick, rms
 
-MEMORY = 32  # past queries that an update keeps explained; also the largest population
+MEMORY = 16  # past queries that an update keeps explained; also the largest population
 FULL_AREA, REDUCED_AREA = 64 * 64, 48 * 48  # a larger image is searched at the reduced size
 _TABLE = 2**20
 _FAR = 1e4  # radii; the projection turns so long a step into a corner or a point of the sphere
@@ -35,7 +35,7 @@ class GuidedState:
     covariance: Covariance
     enlarge: Separable | None
     rivals: Rivals
-    masks: Array
+    contrast: Array
     best: Array
     best_gaps: Array
     bank: Array  # a slope for each gap, then a ring of past moves times the covariance
@@ -56,11 +56,11 @@ class Guided(Strategy[GuidedState]):
     sigma: float = 0.75
     sigma_l2: float = 0.45
     cooling: float = 0.5
-    floor: float = 0.2
+    floor: float = 0.3
     inertia: float = 0.1
     nugget: float = 0.1
     forgetting: float = 0.002
-    per: int = 32
+    per: int = 24
 
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         return {"band_shares": Bands(seed_shape(task)).initial_shares}
@@ -75,7 +75,7 @@ class Guided(Strategy[GuidedState]):
             Covariance(task.device, shape),
             None if shape == task.shape else Separable(task.device, *weights),
             Rivals(slots),
-            masks=slots.zeros(2, 1, *shape[1:]),
+            contrast=slots.zeros(1, *shape[1:]),
             best=slots.zeros(*shape),
             best_gaps=slots.zeros(GAPS),
             bank=slots.zeros(GAPS + MEMORY, math.prod(shape)),
@@ -94,7 +94,7 @@ class Guided(Strategy[GuidedState]):
         put = slots.task.device.put
         at = put(new)
         state.rivals.choose(slots, new, scores)
-        state.masks[at] = state.covariance.masks(self._reduced(state, slots.clean[at]))
+        state.contrast[at] = state.covariance.contrast(self._reduced(state, slots.clean[at]))
         state.best[at], state.bank[at, :GAPS], state.gram[at] = 0, 0, 0
         state.best_gaps[at] = state.rivals.gaps(slots, new, put(scores))
         state.best_margin[new], state.told[new] = slots.clean_margin[new], 0
@@ -110,19 +110,24 @@ class Guided(Strategy[GuidedState]):
         sigma = np.maximum(
             sigma * (1 + state.told[batch.slot_of_row] / 30) ** -self.cooling, self.floor * sigma
         )
-        sigma = put(sigma.astype(np.float32))[:, None, None, None]
+        far = np.float32(_FAR * task.pixel_radius)
+        sigma = put(far * sigma.astype(np.float32))[:, None, None, None]
         attention = state.rivals.attention(slots, state.best_gaps[put(batch.slots)])
 
         for populations, rows in batch.runs(math.prod(shape)):
             at = put(batch.slots[populations])
             slope = (attention[populations, None] @ state.bank[at, :GAPS]).reshape(-1, *shape)
-            mean = np.float32(self.inertia) * state.best[at] - slope / rms(slope)
+            slope *= far / rms(slope)
+            mean = state.best[at]
+            mean *= np.float32(self.inertia) * far
+            mean -= slope
             white = read_noise(table, (offset[rows] * _TABLE).astype(np.int32), shape)
-            steps = covariance.noise(white, band[rows], state.masks[put(batch.slot_of_row[rows])])
+            steps = covariance.noise(
+                white, band[rows], state.contrast[put(batch.slot_of_row[rows])]
+            )
             steps *= sigma[rows] / rms(steps)
             by_slot = steps.reshape(len(mean), -1, *shape)
             by_slot += mean[:, None]
-            steps *= np.float32(_FAR * task.pixel_radius)
             out[rows] = steps if state.enlarge is None else state.enlarge(steps)
 
     def tell(self, state: GuidedState, slots: Slots, batch: Batch, answer: Answer) -> None:
@@ -143,7 +148,7 @@ class Guided(Strategy[GuidedState]):
             sent = self._reduced(state, answer.pixels[rows] - slots.clean[at])
             sent *= np.float32(1 / task.pixel_radius)
             moves = sent - state.best[at]
-            gains, energy = state.covariance.apply(moves, shares[rows], state.masks[at])
+            gains, waves = state.covariance.apply(moves, shares[rows], state.contrast[at])
             moves, gains = moves.reshape(part.rows, -1), gains.reshape(part.rows, -1)
             places, counts = put(ring[rows]), used[populations]
             state.bank[at, GAPS + places], state.moves[at, places] = gains, moves
@@ -155,7 +160,8 @@ class Guided(Strategy[GuidedState]):
                     put(part.per_row(changing[populations]))[:, None], exact, columns
                 )
             state.gram[at, :, places] = columns
-            energies.append(energy)
+            if slots.pilot_step is not None:
+                energies.append(state.covariance.energies(waves))
             kept = better[populations]
             state.best[put(part.slots[kept])] = sent[put(lowest[populations][kept] - rows.start)]
         surprises = changes - xp.concatenate(dots)[:, :GAPS]

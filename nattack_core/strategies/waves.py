@@ -59,7 +59,8 @@ class Waves(Strategy[WavesState]):
 
     def population(self, state: WavesState, slots: Slots, live: HostArray) -> HostArray:
         """A population's gains are merged, and its first row measures the merger: few rows do not pay."""
-        sizes = growing(state.told[live], 1, most=32)
+        # A small image's row costs less than a step's own overhead, so its population grows sooner.
+        sizes = growing(state.told[live], 1, per=32 if slots.task.size > 2**14 else 4, most=32)
         return np.where(sizes < 8, 1, sizes)
 
     def allocate(self, slots: Slots) -> WavesState:

@@ -1,0 +1,203 @@
+"""Queries to success of `auto` against the Square attack: prints a table and draws the curves.
+
+    python -m benchmarks.efficiency [PART ...] [--timm NAME --images FOLDER]
+
+Each finished search is kept in --out, so a run can be stopped, resumed or split by part. Without
+the reference data only `unseen` runs, on the demo model and on any timm model given.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import cases
+from nattack_core.report.figures import save_success_curves
+from nattack_core.strategies.square import Square
+from tests.support.shared_data import DATA, vnncomp_outcomes
+
+P_INITS = (0.8, 0.3, 0.05)
+
+
+def speedup(theirs, ours, budget):
+    """Geometric mean of their k-th count over ours, at the ranks where they needed 10 or more."""
+    theirs = np.asarray(theirs, float)
+    ours = np.where(ours <= budget, ours, 4 * budget)[: len(theirs)]
+    counted = (theirs >= 10) & (theirs <= budget)
+    return geometric_mean(theirs[counted] / ours[counted])
+
+
+def geometric_mean(values):
+    return float(np.exp(np.log(values).mean())) if len(values) else float("nan")
+
+
+class Benchmark:
+    """Each part yields rows of (measure, figure, target)."""
+
+    def __init__(self, options):
+        self.options, self.panels = options, {}
+        self.reference = cases.reference()
+
+    def kept(self, name, compute):
+        path = self.options.out / f"{name}.npy"
+        if not path.exists():
+            np.save(path, compute())
+        return np.load(path)
+
+    def each_task(self):
+        for name, spec in self.reference.items():
+            yield name, cases.task(name, self.options.threads), spec["square_best"]
+
+    def ours(self, name, case, seed=0, **options):
+        label = "-".join([name, f"auto-seed{seed}", *(f"{k}{v}" for k, v in options.items())])
+        return self.kept(label, lambda: case.run(seed, **options))
+
+    def package(self, name, case, p_inits=P_INITS):
+        """At each rank, the best of the settings."""
+        from benchmarks.peers import package_square
+
+        runs = [
+            self.kept(f"{name}-package{p}", lambda p=p: package_square(case, p, 0)) for p in p_inits
+        ]
+        return np.min(runs, axis=0)
+
+    def tasks(self):
+        figures = []
+        for name, case, square in self.each_task():
+            runs = [self.ours(name, case, seed) for seed in range(self.options.seeds)]
+            ratios = [speedup(square, run, case.budget) for run in runs]
+            figures.append(geometric_mean(ratios))
+            theirs = np.append(square, np.full(len(runs[0]) - len(square), np.inf))
+            self.panels[name] = {"auto": runs[0], "best-tuned Square": theirs}, case.budget
+            detail = (
+                f"seeds {min(ratios):.2f} to {max(ratios):.2f}; broken {np.isfinite(runs[0]).sum()}"
+            )
+            yield f"speed-up, {name}", f"{figures[-1]:.2f} ({detail}, Square {len(square)})", "2.5"
+        yield "speed-up, geometric mean", f"{geometric_mean(figures):.2f}", "4"
+
+    def single(self):
+        for name, case, square in self.each_task():
+
+            def one_by_one(case=case):
+                return np.sort([case.rows([i]).run(seed=i)[0] for i in range(len(case.labels))])
+
+            ratio = speedup(square, self.kept(f"{name}-single", one_by_one), case.budget)
+            yield f"one image a call, {name}", f"{ratio:.2f}", "1.5"
+
+    def uint8(self):
+        for name, case, square in self.each_task():
+            floats = [self.ours(name, case, seed) for seed in range(self.options.seeds)]
+            usual = geometric_mean([speedup(square, run, case.budget) for run in floats])
+            ratio = speedup(square, self.ours(name, case, uint8=True), case.budget) / usual
+            yield f"speed-up on uint8 over float, {name}", f"{ratio:.2f}", "0.9 to 1.1"
+
+    def unseen(self):
+        from benchmarks.peers import timm_model
+
+        options, figures = self.options, []
+        models = [("demo", cases.demo_case(options.threads)), *cases.wild_cases(options.threads)]
+        for name in options.timm:
+            model = timm_model(name, options.out, options.threads)
+            models.append((name, cases.photo_case(model, options.images, options.photos)))
+        for name, case in models:
+            ours, theirs = self.ours(name, case), self.package(name, case)
+            figures.append(speedup(theirs, ours, case.budget))
+            if not self.reference:
+                self.panels[name] = {"auto": ours, "best-tuned Square": theirs}, case.budget
+            counts = f"broken {np.isfinite(ours).sum()} of {len(ours)}, Square {np.isfinite(theirs).sum()}"
+            yield f"speed-up, {name}", f"{figures[-1]:.2f} ({counts})", "2"
+        yield (
+            "speed-up, geometric mean of these",
+            f"{geometric_mean([f for f in figures if f > 0]):.2f}",
+            "3",
+        )
+
+    def targeted(self):
+        from benchmarks.peers import reachable_by_pgd
+
+        case = cases.task("vanilla", self.options.threads).aimed().rows(slice(60))
+        ratio = speedup(
+            self.package("aimed-vanilla", case), self.ours("aimed-vanilla", case), case.budget
+        )
+        yield "speed-up, targeted, vanilla", f"{ratio:.2f}", "3"
+        for name in ("vanilla", "robust-small", "mnist"):
+            case = (
+                cases.task(name, self.options.threads)
+                .aimed()
+                .rows(slice(60 if name == "vanilla" else 200))
+            )
+            known = case.rows(self.kept(f"pgd-{name}", lambda case=case: reachable_by_pgd(case)))
+            found = np.isfinite(self.ours(f"known-{name}", known, budget=10_000))
+            yield (
+                f"targets that PGD reaches, found, {name}",
+                f"{found.sum()} of {len(found)}",
+                "80 %",
+            )
+
+    def long(self):
+        for name, case, _ in self.each_task():
+            case = case.rows(slice(len(case.labels) // 3))
+            ours = self.ours(f"third-{name}", case, budget=5000)
+            theirs = self.kept(
+                f"third-{name}-square", lambda c=case: c.run(0, budget=5000, strategy=Square(0.3))
+            )
+            counts = (
+                f"{np.isfinite(ours).sum()} of {len(ours)} (square {np.isfinite(theirs).sum()})"
+            )
+            yield f"broken at 5,000 queries, {name}", counts, "no fewer"
+
+    def square(self):
+        for name in ("vanilla", "mnist", "vanilla-l2"):
+            case, theirs = (
+                cases.task(name, self.options.threads),
+                self.reference[name]["square_default"],
+            )
+            ours = (
+                self.kept(f"{name}-square", lambda c=case: c.run(0, strategy="square")) - 1
+            )  # the clean query
+            ratio = speedup(theirs[: np.isfinite(ours).sum()], ours, case.budget)
+            yield f"the package's queries over our square's, {name}", f"{ratio:.2f}", "0.85 to 1.15"
+
+    def vnncomp(self):
+        for verdict, target in (("sat", "22"), ("unsat", "0")):
+            broken = self.kept(
+                f"vnncomp-{verdict}", lambda verdict=verdict: vnncomp_outcomes(verdict)
+            )
+            yield f"verifiers' {verdict} rows broken", f"{broken.sum()} of {len(broken)}", target
+
+
+PARTS = ("tasks", "single", "uint8", "unseen", "targeted", "long", "square", "vnncomp")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help=f"any of: {' '.join(PARTS)}")
+    parser.add_argument(
+        "--timm", action="append", default=[], help="a timm model that takes 224×224"
+    )
+    parser.add_argument("--images", type=Path, default=DATA / "imagenet", help="photos for --timm")
+    parser.add_argument("--photos", type=int, default=20, help="how many of them")
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--out", type=Path, default=Path("build/efficiency"))
+    options = parser.parse_args()
+    available = PARTS if DATA.is_dir() else ("unseen",)
+    if missing := set(options.parts) - set(available):
+        parser.error(
+            f"{min(missing)} is unknown or needs the reference data; choose from {available}"
+        )
+    options.out.mkdir(parents=True, exist_ok=True)
+    benchmark = Benchmark(options)
+    print("| Measure | Figure | Target |\n| --- | --- | --- |")
+    for part in options.parts or available:
+        for row in getattr(benchmark, part)():
+            print(f"| {' | '.join(row)} |", flush=True)
+    if benchmark.panels:
+        save_success_curves(options.out / "efficiency.png", benchmark.panels)
+        print(f"\nThe curves are in {options.out / 'efficiency.png'}")
+
+
+if __name__ == "__main__":
+    main()
