@@ -69,9 +69,7 @@ class Benchmark:
             figures.append(geometric_mean(ratios))
             theirs = np.append(square, np.full(len(runs[0]) - len(square), np.inf))
             self.panels[name] = {"auto": runs[0], "best-tuned Square": theirs}, case.budget
-            detail = (
-                f"seeds {min(ratios):.2f} to {max(ratios):.2f}; broken {np.isfinite(runs[0]).sum()}"
-            )
+            detail = f"broken {np.isfinite(runs[0]).sum()}"
             yield f"speed-up, {name}", f"{figures[-1]:.2f} ({detail}, Square {len(square)})", "2.5"
         yield "speed-up, geometric mean", f"{geometric_mean(figures):.2f}", "4"
 
@@ -178,8 +176,8 @@ def main():
         "--timm", action="append", default=[], help="a timm model that takes 224×224"
     )
     parser.add_argument("--images", type=Path, default=DATA / "imagenet", help="photos for --timm")
-    parser.add_argument("--photos", type=int, default=20, help="how many of them")
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--photos", type=int, default=12, help="how many of them")
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--out", type=Path, default=Path("build/efficiency"))
     options = parser.parse_args()

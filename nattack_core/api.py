@@ -11,7 +11,7 @@ from typing import Any, Never, cast
 
 import numpy as np
 
-from nattack_core import strategies
+from nattack_core import runs, strategies
 from nattack_core.adapters.pictures import Framing, Size
 from nattack_core.ball import Ball
 from nattack_core.diagnosis import require_plausible_accuracy
@@ -70,7 +70,7 @@ def attack(
     seed = _whole("seed", seed, 0, 2**64 - 1)
     if batch_size is not None:
         batch_size = _whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
-    prior = prior if prior is None or isinstance(prior, Prior) else Prior.load(prior)
+    prior = Prior.load(prior) if isinstance(prior, str | os.PathLike) else prior
     problem = pose(
         model,
         images,
@@ -83,6 +83,7 @@ def attack(
         batch_size=batch_size,
     )
     ball = Ball.of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
+    folder = None if run_dir is None else runs.reserve(run_dir)
     with problem.device.activate():
         ledger = Ledger(problem.images, problem.classes.count, budget)
         try:
@@ -92,7 +93,10 @@ def attack(
             ledger.forget()
             engine = _search(problem, ball, search, ledger, seed, prior, progress)
         ledger.flush()
-    return _result(engine, seed)
+    result = _result(engine, seed)
+    if folder is not None:
+        runs.save(result, folder)
+    return result
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:

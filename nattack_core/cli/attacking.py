@@ -30,6 +30,8 @@ from nattack_core.strategies.base import Strategy
 @options.as_json
 def run(as_json: bool, save_prior: str | None, **arguments: Any) -> None:
     """Attack MODEL, an ONNX file, on IMAGES: a folder, a picture, a .npy or a .npz file."""
+    if save_prior and not Path(save_prior).parent.is_dir():
+        raise InputError(f"the folder of {save_prior} does not exist; create it first")
     result = attack(**arguments)
     click.echo(json.dumps(result.summary()) if as_json else result)
     if save_prior:

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -90,3 +91,38 @@ def test_bad_input_gets_one_line_and_status_2(arguments, message):
     ran = nattack("run", *arguments)
     assert (ran.status, ran.out, ran.err.count("\n")) == (2, "", 1)
     assert message in ran.err
+
+
+def test_out_saves_plain_files_and_overwrites_nothing(tmp_path):
+    (folder := tmp_path / "images").mkdir()
+    for name, grey in zip(["=1+1.png", "a.png"], pictures(2, 6, 6, dtype=np.uint8), strict=True):
+        Image.fromarray(grey).save(folder / name)
+    path, out = linear_graph(tmp_path / "m.onnx", (1, 6, 6)), tmp_path / "run"
+    ran = nattack("run", path, folder, "--eps", "0.3", "--out", out, "--json")
+    assert json.loads((out / "summary.json").read_text()) == {"format": 1, **json.loads(ran.out)}
+    rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+    assert [(row["file"], row["status"]) for row in rows] == [
+        ("./=1+1.png", "broken"),
+        ("a.png", "broken"),
+    ]
+    saved = np.load(out / "adversarial.npy")
+    np.testing.assert_array_equal(saved, attack(path, folder, eps=0.3).adversarial)
+    again = nattack("run", path, folder, "--out", out)
+    assert (again.status, "not empty" in again.err) == (2, True)
+    np.testing.assert_array_equal(np.load(out / "adversarial.npy"), saved)
+
+
+def test_compare_runs_each_strategy_and_draws(tmp_path):
+    flags = "--eps", "0.1", "--max-queries", "30", "--strategies", "auto, square", "--out", tmp_path
+    ran = nattack("compare", demo.MODEL, demo.IMAGES, *flags)
+    for line, name in zip(ran.out.splitlines()[1:3], ("auto", "square"), strict=True):
+        alone = attack(demo.MODEL, demo.IMAGES, eps=0.1, max_queries=30, strategy=name)
+        assert line.split()[:4] == [name, str(alone.success.sum()), "of", "90"]
+    assert Image.open(tmp_path / "nattack-compare.png").width > 500
+
+
+def test_a_prior_goes_from_one_run_to_the_next(tmp_path):
+    common = "run", demo.MODEL, demo.IMAGES, "--max-queries", "20"
+    assert nattack(*common, "--save-prior", tmp_path / "p.npz").status == 0
+    assert nattack(*common, "--prior", tmp_path / "p.npz").status == 0
+    assert "not a prior" in nattack(*common, "--prior", demo.IMAGES).err
