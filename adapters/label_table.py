@@ -31,8 +31,8 @@ def read_label_table(
     header, column = _find_header(path, rows, _TARGET_HEADINGS if what == "targets" else None)
     headings = rows[header][1] if column is not None else []
     rows = rows[header + 1 :]
-    if not rows:
-        raise InputError(f"{path} holds no {what}; give one row an image")
+    if not rows or (len(rows[0][1]) == 1 and _letters(rows[0][1][0]) in _POSITION_HEADINGS[1:]):
+        raise InputError(f"{path} holds no {what}; give one row an image, with a column 'label'")
     others = [c for c in range(len(rows[0][1])) if c != column]
     keyed = _rows_by_name(path, rows, others, names) if names and len(rows[0][1]) > 1 else None
     if keyed is not None:

@@ -46,3 +46,10 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, route):
     code = "import nattack_core.kernels as k; print(k.__file__)"
     assert run(sys.executable, "-c", code, **place).startswith(str(site))
     assert json.loads(run(site / "bin" / "nattack", "demo", "--json", **place))["broken"] > 50
+
+
+def test_the_readme_example_runs(capsys):
+    code = (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
+    exec(code, names := {})
+    assert len(names["examples"]) > 50
+    assert capsys.readouterr().out.startswith("Broke")

@@ -41,7 +41,8 @@ class Auto(Strategy[AutoState]):
     """A search that is more than `doubt` doublings of its queries from success is challenged.
 
     grace: the rows before any challenge. share: of the rows, for each challenger. patience: the
-    rows after which a stalled search starts afresh, and `nattack` joins.
+    rows after which a stalled search starts afresh, and `nattack` joins. hopeless: the doublings
+    that count as stalled.
     """
 
     grace: int = 32

@@ -51,6 +51,8 @@ class Guided(Strategy[GuidedState]):
     """sigma: the noise beside a unit slope, at first. inertia: the pull of the best point so far.
 
     nugget: the share of an answer that is put down to curvature. forgetting: of the slope, a row.
+    cooling, floor: the power by which the noise falls, and its least share. per: rows spent for
+    each row of a population.
     """
 
     sigma: float = 0.75
@@ -106,12 +108,10 @@ class Guided(Strategy[GuidedState]):
             batch.per_row(covariance.bands.odds(slots.recall("band_shares", batch.slots))), chance
         )
         table = white_table(task.device, _TABLE + math.prod(shape))
-        sigma = self.sigma if task.norm == "linf" else self.sigma_l2
-        sigma = np.maximum(
-            sigma * (1 + state.told[batch.slot_of_row] / 30) ** -self.cooling, self.floor * sigma
-        )
+        cooled = np.maximum((1 + state.told[batch.slot_of_row] / 30) ** -self.cooling, self.floor)
         far = np.float32(_FAR * task.pixel_radius)
-        sigma = put(far * sigma.astype(np.float32))[:, None, None, None]
+        first = self.sigma if task.norm == "linf" else self.sigma_l2
+        sigma = put(far * (first * cooled).astype(np.float32))[:, None, None, None]
         attention = state.rivals.attention(slots, state.best_gaps[put(batch.slots)])
 
         for populations, rows in batch.runs(math.prod(shape)):

@@ -18,9 +18,9 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing,
 # A stroke is one choice from each list. Rewards are kept in a table with a row a list.
 SOURCE, FREQUENCY, DIRECTION, COLOUR, WINDOW, STRENGTH = range(6)
 FRESH, OWN, SHARED = range(3)  # a new wave, one that helped this image, one that helped the pilot
-_COLOURS = np.float32([[1, 1, 1], [1, -1, 1], [1, 1, -1], [-1, 1, 1]])
+_COLOURS = np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1], [-1, 1, 1]], np.float32)
 _WINDOWS = np.array([0.4, 0.65, 1.0, 1.6])
-_STRENGTHS = np.float32([1, 2, 0, 4])  # under L2; under L∞ every stroke reaches the bound
+_STRENGTHS = np.array([1, 2, 0, 4], np.float32)  # under L2; under L∞ only the first
 _OPTIONS = 8
 _OWN_WAVES, _SHARED_WAVES = 8, 32  # each is (merit, down, across, colour)
 _FAR = 100  # radii, which the projection cuts back
@@ -39,8 +39,12 @@ class WavesState:
 
 @dataclass(frozen=True)
 class Waves(Strategy[WavesState]):
-    """whole: the first queries, which paint the whole image. reach: after `reach` queries the usual
-    window is the image's size, and its area falls as 1 / queries."""
+    """whole: the first rows, which paint the whole image. Later, a window's usual side is
+    (reach / rows) ** shrink of the image's.
+
+    greed: the power of an option's reward in its odds. trust: the tries that the pilot's rewards
+    count as. fade: the share of an image's own rewards that is kept, a row.
+    """
 
     whole: int = 4
     reach: float = 10.0

@@ -65,7 +65,7 @@ class Zoo(Strategy[dict[int, Space]]):
                 np.repeat(space.chosen, 2)[: size - 1], space.values.shape
             )
             down, across = map(bilinear_weights, task.shape[1:], space.values.shape[1:])
-            nudges = np.float32(self.h) * np.resize(np.float32([1, -1]), size - 1)
+            nudges = np.float32(self.h) * np.resize(np.array([1, -1], np.float32), size - 1)
             rows = out[start : start + size]
             rows[...] = put(down) @ put(space.values) @ put(across.T)
             bumps = put(down.T[y] * nudges[:, None])[:, :, None] * put(across.T[x])[:, None]

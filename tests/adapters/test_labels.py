@@ -92,6 +92,7 @@ def test_tables_for_an_array(tmp_path, text):
         ("2\n0\n1\n", "order of the images is unclear"),
         ("file,label\n".encode("utf-16"), "UTF-8"),
         ("", "holds no labels"),
+        ("index\n0\n1\n2\n", "holds no labels"),
     ],
 )
 def test_unclear_tables_are_refused(tmp_path, text, message):

@@ -95,8 +95,8 @@ def test_what_the_pilot_learns_saves_queries_later(tmp_path):
 
 def test_on_a_large_image_auto_finds_the_texture_that_a_model_reacts_to():
     def model(batch):  # sees the strength of fine horizontal stripes, whatever their sign
-        rows = (batch - 0.5).mean(axis=(1, 3))
-        return np.column_stack([np.full(len(batch), 0.02), np.abs(np.diff(rows)).mean(axis=1)])
+        down, across = (np.abs(np.diff(batch, axis=axis)).mean(axis=(1, 2, 3)) for axis in (2, 3))
+        return np.column_stack([np.full(len(batch), 0.03), down - across])
 
     images = np.full((4, 3, 80, 80), 0.5, np.float32)
     assert attack(model, images, max_queries=200).success.all()
