@@ -29,7 +29,7 @@ def bare_rate(path, images):
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 2 / 255), ("l2", 0.25)], ids=["linf", "l2"])
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
-@pytest.mark.parametrize("strategy", ["nattack", "nattack-paper"])
+@pytest.mark.parametrize("strategy", ["nattack", "nattack-paper", "auto"])
 @pytest.mark.parametrize("name", CASES)
 def test_share(shared, benchmark, report_share, name, strategy, dtype, norm, eps):
     count, budget, goal = CASES[name]

@@ -42,13 +42,15 @@ class Batch:
                 end = min(start + stride, stop)
                 yield slice(start, end), slice(int(self.starts[start]), int(self.ends[end - 1]))
 
-    def blocks(self, row_size: int) -> Iterator[tuple[HostArray, slice]]:
+    def blocks(self, row_size: int) -> Iterator[tuple[HostArray | slice, slice]]:
         """(slots, their rows), as `runs` but with large populations cut into pieces.
 
-        The rows reshape to (len(slots), -1, ...), so that per-slot data broadcasts over them.
+        The rows reshape to (slots, -1, ...), so that per-slot data broadcasts over them. A lone
+        slot is a slice, which spares a copy of its data.
         """
         for populations, rows in self.runs(row_size):
-            slots = self.slots[populations]
+            chosen = self.slots[populations]
+            slots = chosen if len(chosen) > 1 else slice(chosen[0], chosen[0] + 1)
             piece = max(1, CACHE_ELEMENTS // row_size)
             for start in range(rows.start, rows.stop, piece):
                 yield slots, slice(start, min(start + piece, rows.stop))

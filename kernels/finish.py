@@ -97,8 +97,9 @@ def finish_linf(
         launch("finish", "finish_linf", blocks, *arguments, *tail)
         return out
     for slots, span in batch.blocks(clean[0].size):
-        pixels = rows[span].reshape(len(slots), -1, *rows.shape[1:])
-        pixels += clean[slots, None]
+        centres = clean[slots, None]
+        pixels = rows[span].reshape(len(centres), -1, *rows.shape[1:])
+        pixels += centres
         free = None if probes is None else rows[span][probes[span]].clip(0, 1)
         np.maximum(pixels, low[slots, None], out=pixels)
         np.minimum(pixels, high[slots, None], out=pixels)

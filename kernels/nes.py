@@ -64,8 +64,9 @@ def sample(
     for slots, rows in batch.blocks(mean[0].size):
         noise = seeds.read(rows)
         noise *= seeds.scales[rows, None, None, None]
-        values = upsample(noise, shape[1:]).reshape(len(slots), -1, *shape)
-        values += mean[slots, None]
+        means = mean[slots, None]
+        values = upsample(noise, shape[1:]).reshape(len(means), -1, *shape)
+        values += means
         np.tanh(values, out=values)
         block = out[rows].reshape(values.shape)
         np.multiply(values, np.float32(amplitude), out=block)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import re
 from abc import ABC, abstractmethod
@@ -100,14 +101,20 @@ class Slots:
 class Answer:
     """What came of a batch, by row. Valid until the next `ask`. Nothing here is NaN."""
 
-    pixels: Array  # what the model was really shown
+    shown: Array  # the whole batch
     scores: Array  # (rows, classes) logits
     margins: Array  # negative means fooled
     host_margins: HostArray
+    chosen: Array = None  # this answer's rows of `shown`; all unless given
+
+    @functools.cached_property
+    def pixels(self) -> Array:
+        """What the model was really shown. Gathered on demand, as most searches never look."""
+        return self.shown if self.chosen is None else self.shown[self.chosen]
 
     def rows(self, chosen: HostArray) -> Answer:
-        at = device_of(self.pixels).put(chosen)
-        return Answer(self.pixels[at], self.scores[at], self.margins[at], self.host_margins[chosen])
+        at = device_of(self.shown).put(chosen)
+        return Answer(self.pixels, self.scores[at], self.margins[at], self.host_margins[chosen], at)
 
     def host_losses(self, slots: Slots, batch: Batch) -> HostArray:
         """The margin, or for a target the cross-entropy, which has no kinks where rivals change."""

@@ -1,0 +1,31 @@
+"""The share of `auto`'s wall time that is spent outside the model, on two of the tasks.
+
+python -m benchmarks.arithmetic
+"""
+
+import time
+from unittest import mock
+
+from benchmarks import cases
+from nattack_core.adapters.session import Session
+
+
+def own_share(case):
+    run, in_model = Session.run, []
+
+    def timed(session, inputs):
+        start = time.perf_counter()
+        scores = run(session, inputs)
+        in_model.append(time.perf_counter() - start)
+        return scores
+
+    case.run(0, budget=2, device="cpu")  # builds the sessions and the tables
+    with mock.patch.object(Session, "run", timed):
+        start = time.perf_counter()
+        case.run(0, device="cpu")
+        return 1 - sum(in_model) / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    for name in ("vanilla", "imagenet"):
+        print(f"{name}: {own_share(cases.task(name, None)):.2f}")
