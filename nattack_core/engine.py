@@ -16,7 +16,7 @@ from nattack_core.kernels.finish import finish_l2, finish_linf
 from nattack_core.kernels.margin import margins
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.ledger import Ledger
-from nattack_core.prior import Prior
+from nattack_core.prior import STAGES, Prior
 from nattack_core.problem import Problem, default_batch_size
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 from nattack_core.verdicts import Judge
@@ -24,7 +24,7 @@ from nattack_core.verdicts import Judge
 MAX_STEP_VALUES = 2**29  # 2 GB of float32
 # What is learned across images comes from these few, drawn by the seed and run in lockstep. Step t
 # of any image uses what they knew at step t, so neither budget nor sharding changes a search.
-PILOT_IMAGES, PILOT_STEPS, PILOT_VALUES = 64, 48, 2**24
+PILOT_IMAGES, PILOT_STEPS, PILOT_VALUES = 64, int(STAGES[-1]), 2**24
 
 
 class Engine:
@@ -60,7 +60,7 @@ class Engine:
         if prior is not None:
             prior.require_fit(initial)
         else:
-            prior = Prior({k: np.repeat(v[None], PILOT_STEPS + 1, 0) for k, v in initial.items()})
+            prior = Prior.untaught(initial)
             if initial:
                 self.pilot_size = min(PILOT_IMAGES, PILOT_VALUES // task.size)
                 self.waiting = self.waiting[keyed_bits(seed, self.waiting).argsort()]
@@ -143,7 +143,10 @@ class Engine:
         inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
         best = batch.lowest_rows(inside)
         ledger.observe(images, batch, host_leads, inside[best])
-        if len(claims := np.flatnonzero(inside[best] < 0)):
+        fooled = inside[best] < 0
+        if problem.oracle.randomised:
+            fooled &= ledger.worth_a_recount(images, batch, inside)
+        if len(claims := np.flatnonzero(fooled)):
             originals = self.originals[put(batch.slots[claims])]
             self.judge.hear(images[claims], rows[put(best[claims])], originals)
 

@@ -16,6 +16,7 @@ FLAT, NAN, TIE, CLOSE = REASONS = (
 )
 FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
 FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
+_FOOLING_MEMORY, _LIKELY, _LONG_SHOTS = 0.93, 0.7, 0.06
 _TRANSIT_BYTES = 2**28
 
 
@@ -38,6 +39,8 @@ class Ledger:
         self.distance = np.zeros(count)
         self.clean_margin, self.margin = np.zeros((2, count), np.float32)
         self.answers, self.flat_answers, self.attempts = np.zeros((3, count), np.int64)
+        self.fooling = np.zeros(count)  # the share of recent rows inside the ball that fooled
+        self.confirming = np.zeros(count, np.int64)  # draws spent on attempts
         self.saw_nan, self.saw_wrong = np.zeros((2, count), bool)  # in any row, probes too
         self._in_transit: list[tuple[HostArray, Array]] = []
 
@@ -56,6 +59,21 @@ class Ledger:
         self.flat_answers[images] += np.add.reduceat(flat, batch.starts, dtype=np.int64)
         self.saw_nan[images] |= np.logical_or.reduceat(np.isnan(margins), batch.starts)
         self.saw_wrong[images] |= np.logical_or.reduceat(margins < 0, batch.starts)
+
+    def worth_a_recount(self, images: HostArray, batch: Batch, inside: HostArray) -> HostArray:
+        """Whether a randomised model's lucky draw for each image would merit fresh draws.
+
+        inside: the step's margins, infinite for probes. Recounts that have little chance get only
+        a small share of the queries.
+        """
+        counted, fooled = (
+            np.add.reduceat(rows, batch.starts, dtype=np.int64)
+            for rows in (inside < np.inf, inside < 0)
+        )
+        weight = 1 - _FOOLING_MEMORY**counted
+        self.fooling[images] += weight * (fooled / np.maximum(counted, 1) - self.fooling[images])
+        affordable = self.confirming[images] <= _LONG_SHOTS * self.queries[images]
+        return np.asarray(affordable | (self.fooling[images] > _LIKELY))
 
     def close_spent(self, images: HostArray, needs_scores: bool) -> None:
         """Decide those of `images` that are still open and have nothing left to try."""

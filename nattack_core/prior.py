@@ -14,25 +14,35 @@ from nattack_core.kernels.device import HostArray
 
 FORMAT = 1
 _MARK = "nattack_prior"
+# The steps at which what the pilot has learned so far comes into force.
+STAGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48])
+
+
+def stage_of(steps: HostArray | int) -> HostArray:
+    return np.asarray(STAGES.searchsorted(steps, "right") - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Named arrays. Each has a leading axis of steps, and its last entry holds from then on."""
+    """Named arrays. Each has a leading axis of STAGES, and its last entry holds from then on."""
 
     tables: dict[str, HostArray]
+
+    @classmethod
+    def untaught(cls, initial: dict[str, HostArray]) -> Prior:
+        return cls({name: np.repeat(v[None], len(STAGES), 0) for name, v in initial.items()})
 
     def final(self) -> Prior:
         """All that was learned, in force from the first step."""
         return Prior({name: table[-1:] for name, table in self.tables.items()})
 
-    def at(self, name: str, steps: HostArray) -> HostArray:
+    def at(self, name: str, steps: HostArray, *entry: HostArray) -> HostArray:
         table = self.tables[name]
-        return np.asarray(table[np.minimum(steps, len(table) - 1)])
+        return np.asarray(table[np.minimum(stage_of(steps), len(table) - 1), *entry])
 
     def changed_since(self, steps: HostArray) -> HostArray:
         """Whether a later step than each of `steps` may have other values."""
-        return steps < max(map(len, self.tables.values())) - 1
+        return stage_of(steps) < max(map(len, self.tables.values())) - 1
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with Path(path).open("wb") as file:
@@ -53,6 +63,6 @@ class Prior:
         shapes = {name: table.shape[1:] for name, table in self.tables.items()}
         if shapes != {name: values.shape for name, values in wanted.items()}:
             raise InputError(
-                "the prior was learned by another strategy, or for images or classes of another "
-                "shape; leave it out to learn a new one"
+                "the prior was learned by another strategy, for images or classes of another shape, "
+                "or with targets where this run has none or the reverse; leave it out"
             )

@@ -140,6 +140,7 @@ class Judge:
             )
             upheld &= distances <= self._ball.radius
             ledger.queries[images] += used
+            ledger.confirming[images] += used
             poll.votes[np.arange(len(images)), problem.labels[images]] = 0
         else:
             everyone = np.arange(len(images))

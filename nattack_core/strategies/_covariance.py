@@ -181,6 +181,15 @@ class Covariance:
         edges += plain
         return self._mix_colours(self._colour.T, edges), waves
 
+    def plain_variances(self, shares: Array) -> Array:
+        """Of each of the first field's coefficients, flat, under one row of shares."""
+        return self._plain.variances(shares[None]).ravel()
+
+    def from_coefficients(self, flat: Array) -> Array:
+        """The first field's slopes from their coefficients, both (rows, values)."""
+        planes = self._plain.spatial.transposed(flat.reshape(-1, *self.shape))
+        return self._mix_colours(self._colour.T, planes).reshape(flat.shape)
+
     def energies(self, waves: list[Array]) -> Array:
         """(rows, bands): the variance that one unit of each band gives each move's effect."""
         plain, edges = (

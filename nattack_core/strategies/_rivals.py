@@ -17,17 +17,13 @@ class Rivals:
     def choose(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
         """With few classes the rivals repeat."""
         ranked = np.argsort(-self._without_own(slots, new, scores, np), axis=1, kind="stable")
-        available = slots.task.class_count - 1 - (self._ally(slots) is not None)
+        available = slots.task.class_count - 1 - (slots.task.ally is not None)
         self.classes[new] = ranked[:, np.minimum(np.arange(GAPS - 1), available - 1)]
-
-    @staticmethod
-    def _ally(slots: Slots) -> int | None:
-        return None if slots.task.targeted else slots.task.reject
 
     def _without_own(self, slots: Slots, which: HostArray, scores: Array, xp: Array) -> Array:
         others = scores.copy()
         others[xp.arange(len(which)), xp.asarray(slots.goal[which])] = -np.inf
-        if (ally := self._ally(slots)) is not None:
+        if (ally := slots.task.ally) is not None:
             others[:, ally] = -np.inf
         return others
 
@@ -36,7 +32,7 @@ class Rivals:
         xp, put = slots.task.device.xp, slots.task.device.put
         rows, named = xp.arange(len(which))[:, None], put(self.classes[which])
         own = scores[rows, put(slots.goal[which, None])]
-        if (ally := self._ally(slots)) is not None:
+        if (ally := slots.task.ally) is not None:
             own = xp.maximum(own, scores[:, ally, None])
         others = self._without_own(slots, which, scores, xp)
         if slots.task.class_count > GAPS + (ally is not None):
@@ -46,6 +42,14 @@ class Rivals:
         )
         gaps = gaps.clip(-1e9, 1e9)  # a masked class must not overflow the slopes
         return -gaps if slots.task.targeted else gaps
+
+    def as_matrix(self, slots: Slots, which: HostArray) -> HostArray:
+        """(len(which), GAPS, classes): the gaps as sums of scores. "The rest" counts as 0."""
+        matrix = np.zeros((len(which), GAPS, slots.task.class_count), np.float32)
+        rows = np.arange(len(which))
+        matrix[rows, :, slots.goal[which]] = 1
+        matrix[rows[:, None], np.arange(GAPS - 1), self.classes[which]] = -1
+        return -matrix if slots.task.targeted else matrix
 
     def attention(self, slots: Slots, gaps: Array) -> Array:
         """How much each gap matters now: the least, or for a target all that are nearly greatest."""

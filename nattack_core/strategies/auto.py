@@ -19,8 +19,16 @@ from nattack_core.strategies.waves import Waves
 
 MEMBERS: tuple[Strategy[Any], ...] = (Guided(), Waves(), Nattack())
 GUIDED, WAVES, NATTACK = range(3)
+# Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
+# this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
+_TEXTURED = 0.33
 # A member's lowest margin is noted when its rows reach each of these counts.
 _MARKS = np.unique(np.append(0, np.rint(2 ** (np.arange(121) / 4))))
+
+
+def _is_small(task: Task) -> bool:
+    """Whether the linear model can afford every pixel."""
+    return seed_shape(task) == task.shape
 
 
 @dataclass
@@ -40,13 +48,14 @@ class AutoState:
 class Auto(Strategy[AutoState]):
     """A search that is more than `doubt` doublings of its queries from success is challenged.
 
-    grace: the rows before any challenge. share: of the rows, for each challenger. patience: the
-    rows after which a stalled search starts afresh, and `nattack` joins. hopeless: the doublings
-    that count as stalled.
+    opening: the rows of each runner in the first race. race: the rows during which it decides who
+    leads. share: of the later rows, for each challenger. patience: the rows after which a stalled
+    search starts afresh, and `nattack` joins. hopeless: the doublings that count as stalled.
     """
 
-    grace: int = 32
-    doubt: float = 3.0
+    doubt: float = 4.0
+    opening: int = 8
+    race: int = 48
     share: float = 0.08
     patience: int = 512
     hopeless: float = 12.0
@@ -55,7 +64,8 @@ class Auto(Strategy[AutoState]):
         return Averaging() if task.randomised else self
 
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        return {k: v for member in MEMBERS for k, v in member.initial_prior(task).items()}
+        tables = {k: v for member in MEMBERS for k, v in member.initial_prior(task).items()}
+        return {**tables, "noise_harm": np.zeros(1)}
 
     def allocate(self, slots: Slots) -> AutoState:
         table = slots.capacity, len(MEMBERS)
@@ -71,8 +81,7 @@ class Auto(Strategy[AutoState]):
 
     def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         state.asked[new], state.age[new], state.clean_scores[new] = 0, 0, scores
-        # The linear model leads wherever it can afford every pixel.
-        state.turn[new] = GUIDED if seed_shape(slots.task) == slots.task.shape else WAVES
+        state.turn[new] = GUIDED if _is_small(slots.task) else WAVES
         self._start_members(state, slots, new)
 
     def _members(
@@ -125,7 +134,12 @@ class Auto(Strategy[AutoState]):
         state.curves[at] = np.where(ahead, state.lowest[at][:, None], state.curves[at])
         state.asked[at] += batch.sizes
         state.age[at] += batch.sizes
-        which = batch.slots[state.asked[batch.slots].sum(axis=1) >= self.grace]
+        if slots.pilot_step == 0:
+            drops = slots.clean_margin[batch.slot_of_row] - answer.host_margins.astype(float)
+            slots.learn("noise_harm", drops.mean() / np.sqrt((drops**2).mean() + 1e-60))
+        textured = slots.recall("noise_harm", batch.slots)[:, 0] > _TEXTURED
+        grace = np.where(textured & _is_small(slots.task), self.opening, self.race)
+        which = batch.slots[state.asked[batch.slots].sum(axis=1) >= grace]
         if len(which):
             self._pass_turns(state, which)
             self._start_members(state, slots, which)
@@ -140,8 +154,13 @@ class Auto(Strategy[AutoState]):
         doublings = 2 * np.maximum(lowest, 0) / (earlier[..., 0] - lowest + 1e-30)
         rows_needed = np.where(age > 0, age * (2 ** np.minimum(doublings, 500) - 1), np.inf)
         leader = rows_needed.argmin(axis=1)
+        # So short a record cannot be extended: the race goes to the lower margin at an equal age.
+        racing, mark = total[:, 0] < self.race, _MARKS.searchsorted(age[:, :2].min(axis=1), "right")
+        leader = np.where(
+            racing, state.curves[which, :2, mark - 1].argmin(axis=1) * (mark > 1), leader
+        )
 
-        owed = asked < self.share * total
+        owed = asked < np.where(racing[:, None], self.opening, self.share * total)
         owed[:, NATTACK] &= total[:, 0] >= self.patience
         owed &= (doublings[rows, leader] > self.doubt)[:, None]
         state.turn[which] = turn = np.where(owed.any(axis=1), owed.argmax(axis=1), leader)

@@ -22,6 +22,25 @@ class AveragingState:
     seeds: nes.Seeds | None = None
 
 
+def _steady_margins(slots: Slots, batch: Batch, answer: Answer) -> Array:
+    """Margins over the rivals that lead on average in each population, not over each row's luckiest."""
+    task, xp, put = slots.task, slots.task.device.xp, slots.task.device.put
+    out = xp.empty(batch.rows, np.float32)
+    for populations, rows in batch.runs(task.class_count):
+        goal = put(slots.goal[batch.slots[populations]])
+        each = xp.arange(len(goal))
+        scores = answer.scores[rows].reshape(len(goal), -1, task.class_count)
+        own, usual = scores[each, :, goal], scores.mean(axis=1)
+        usual[each, goal] = -np.inf
+        if task.ally is not None:
+            own, usual[:, task.ally] = xp.maximum(own, scores[:, :, task.ally]), -np.inf
+        noise = answer.margins[rows].reshape(len(goal), -1).std(axis=1, keepdims=True)
+        weights = xp.exp((usual - usual.max(axis=1, keepdims=True)) / (0.5 * noise + 1e-20))
+        rivals = (scores * weights[:, None]).sum(axis=2) / weights.sum(axis=1, keepdims=True)
+        out[rows] = (rivals - own if task.targeted else own - rivals).ravel()
+    return out
+
+
 @dataclass(frozen=True)
 class Averaging(Strategy[AveragingState]):
     """Mirrored probes around the candidate, larger than the ball so that they stand out from noise.
@@ -32,7 +51,7 @@ class Averaging(Strategy[AveragingState]):
 
     reach: float = 3.0
     horizon: int = 4000
-    grey_share: float = 0.75
+    grey_share: float = 0.35
     cells: tuple[int, ...] = (4, 2)
 
     @property
@@ -61,7 +80,9 @@ class Averaging(Strategy[AveragingState]):
     def tell(self, state: AveragingState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.seeds is not None
         task, xp, at = slots.task, slots.task.device.xp, slots.task.device.put(batch.slots)
-        weights = nes.z_scores(batch, answer.margins, state.spread, memory=0.8)
+        weights = nes.z_scores(
+            batch, _steady_margins(slots, batch, answer), state.spread, memory=0.8
+        )
         keep = np.exp(-batch.sizes / self.horizon).astype(np.float32)
         nes.update(state.descent, batch, state.seeds, weights, keep, -np.ones_like(keep))
         descent = state.descent[at]

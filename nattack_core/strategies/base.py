@@ -16,7 +16,7 @@ from nattack_core.errors import InputError
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, Device, HostArray, device_of, to_host
 from nattack_core.kernels.noise import keyed_bits
-from nattack_core.prior import Prior
+from nattack_core.prior import STAGES, Prior
 
 State = TypeVar("State")
 
@@ -39,6 +39,11 @@ class Task:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def ally(self) -> int | None:
+        """The output that, like the label, an untargeted example must beat."""
+        return None if self.targeted else self.reject
 
     @property
     def pixel_radius(self) -> float:
@@ -87,14 +92,23 @@ class Slots:
             (self.bits(batch.slot_of_row, self.draw_numbers(batch), lanes).T >> 11) / 2**53
         )
 
-    def recall(self, name: str, slots: HostArray) -> HostArray:
+    def recall(self, name: str, slots: HostArray, *entry: HostArray) -> HostArray:
         """For each slot, what the pilot had learned by the step that the slot has reached."""
-        return self.prior.at(name, self.steps[slots])
+        return self.prior.at(name, self.steps[slots], *entry)
 
     def learn(self, name: str, values: HostArray) -> None:
-        """During the pilot: put `values` in force from the next step on."""
+        """During the pilot: put `values` in force from the next stage on."""
         assert self.pilot_step is not None
-        self.prior.tables[name][self.pilot_step + 1 :] = values
+        self.prior.tables[name][self.pilot_step < STAGES] = values
+
+    def learned(self, name: str) -> HostArray:
+        """During the pilot: a copy of the values last given to `learn`."""
+        return np.array(self.prior.tables[name][-1])
+
+    @property
+    def ends_stage(self) -> bool:
+        """Whether what the pilot learns in this step is in force in the next."""
+        return self.pilot_step is not None and self.pilot_step + 1 in STAGES
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.nes import bilinear_weights
 from nattack_core.kernels.noise import read_noise, white_table
+from nattack_core.strategies._class_slopes import ClassSlopes
 from nattack_core.strategies._covariance import Bands, Covariance, Separable
 from nattack_core.strategies._rivals import GAPS, Rivals
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick, rms
@@ -43,6 +44,7 @@ class GuidedState:
     gram: Array  # each move's inner product with each of the bank's
     best_margin: HostArray
     told: HostArray
+    common: ClassSlopes | None
     history: list[tuple[HostArray, ...]] = field(default_factory=list)  # the pilot's
 
 
@@ -65,7 +67,8 @@ class Guided(Strategy[GuidedState]):
     per: int = 24
 
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        return {"band_shares": Bands(seed_shape(task)).initial_shares}
+        shape = seed_shape(task)
+        return {"band_shares": Bands(shape).initial_shares, **ClassSlopes.initial(task, shape)}
 
     def population(self, state: GuidedState, slots: Slots, live: HostArray) -> HostArray:
         return growing(state.told[live], 1, self.per, most=MEMORY)
@@ -73,8 +76,9 @@ class Guided(Strategy[GuidedState]):
     def allocate(self, slots: Slots) -> GuidedState:
         task, shape = slots.task, seed_shape(slots.task)
         weights = map(bilinear_weights, task.shape[1:], shape[1:])
+        covariance = Covariance(task.device, shape)
         return GuidedState(
-            Covariance(task.device, shape),
+            covariance,
             None if shape == task.shape else Separable(task.device, *weights),
             Rivals(slots),
             contrast=slots.zeros(1, *shape[1:]),
@@ -85,6 +89,7 @@ class Guided(Strategy[GuidedState]):
             gram=slots.zeros(MEMORY, MEMORY),
             best_margin=np.zeros(slots.capacity, np.float32),
             told=np.zeros(slots.capacity, np.int64),
+            common=ClassSlopes(slots, covariance) if ClassSlopes.affordable(task, shape) else None,
         )
 
     def _reduced(self, state: GuidedState, rows: Array) -> Array:
@@ -100,9 +105,14 @@ class Guided(Strategy[GuidedState]):
         state.best[at], state.bank[at, :GAPS], state.gram[at] = 0, 0, 0
         state.best_gaps[at] = state.rivals.gaps(slots, new, put(scores))
         state.best_margin[new], state.told[new] = slots.clean_margin[new], 0
+        if state.common:
+            state.common.start(slots, new, scores)
 
     def ask(self, state: GuidedState, slots: Slots, batch: Batch, out: Array) -> None:
         task, covariance, put = slots.task, state.covariance, slots.task.device.put
+        if state.common:
+            for behind, news in state.common.news(slots, batch.slots):
+                state.bank[put(behind), :GAPS] += put(state.rivals.as_matrix(slots, behind)) @ news
         shape, (chance, offset) = covariance.shape, slots.uniforms(batch, 2)
         band = pick(
             batch.per_row(covariance.bands.odds(slots.recall("band_shares", batch.slots))), chance
@@ -141,7 +151,7 @@ class Guided(Strategy[GuidedState]):
         lowest = batch.lowest_rows(answer.host_margins)
         better = answer.host_margins[lowest] < state.best_margin[batch.slots]
 
-        dots, energies = [], []
+        dots, energies, coefficients = [], [], []
         for populations, rows in batch.runs(state.best[0].size):
             part = Batch(batch.slots[populations], batch.sizes[populations])
             at = put(part.slot_of_row)
@@ -162,6 +172,7 @@ class Guided(Strategy[GuidedState]):
             state.gram[at, :, places] = columns
             if slots.pilot_step is not None:
                 energies.append(state.covariance.energies(waves))
+                coefficients.append(waves[0].reshape(part.rows, -1))
             kept = better[populations]
             state.best[put(part.slots[kept])] = sent[put(lowest[populations][kept] - rows.start)]
         surprises = changes - xp.concatenate(dots)[:, :GAPS]
@@ -173,6 +184,9 @@ class Guided(Strategy[GuidedState]):
         state.told[batch.slots] += batch.sizes
         if slots.pilot_step is not None:
             self._refit(state, slots, batch, xp.concatenate(energies), surprises)
+            if state.common:
+                moves = xp.concatenate(coefficients)
+                state.common.learn(slots, batch, moves, shares[0], answer.scores, lowest[better])
 
     def _correct_slopes(
         self,
@@ -205,7 +219,7 @@ class Guided(Strategy[GuidedState]):
         assert slots.pilot_step is not None
         squared = (to_host(surprises).astype(np.float64) ** 2).mean(axis=1)
         state.history.append((batch.slot_of_row, to_host(energy).astype(np.float64), squared))
-        if slots.pilot_step < 8 or slots.pilot_step % 8 == 7:
+        if slots.ends_stage:
             columns = map(np.concatenate, zip(*state.history, strict=True))
-            shares = slots.recall("band_shares", batch.slots[:1])[0]
+            shares = slots.learned("band_shares")
             slots.learn("band_shares", state.covariance.bands.fit(shares, *columns))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.paint import TURN, Strokes, paint
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick
 
@@ -23,7 +23,13 @@ _WINDOWS = np.array([0.4, 0.65, 1.0, 1.6])
 _STRENGTHS = np.array([1, 2, 0, 4], np.float32)  # under L2; under L∞ only the first
 _OPTIONS = 8
 _OWN_WAVES, _SHARED_WAVES = 8, 32  # each is (merit, down, across, colour)
+_MOST_LISTS = 1024
 _FAR = 100  # radii, which the projection cuts back
+
+
+def _by_target(task: Task) -> bool:
+    """Whether the pilot lists waves for each class, by how far they lifted its score."""
+    return task.targeted and task.class_count <= _MOST_LISTS
 
 
 @dataclass
@@ -34,6 +40,7 @@ class WavesState:
     rewards: HostArray  # (slots, 2, lists, options): what each option earned, and its tries
     usual_gain: HostArray
     own_waves: HostArray
+    best_scores: HostArray  # kept during the pilot only
     asked: tuple[Strokes, HostArray, HostArray] | None = None  # with their choices and waves
 
 
@@ -46,10 +53,10 @@ class Waves(Strategy[WavesState]):
     count as. fade: the share of an image's own rewards that is kept, a row.
     """
 
-    whole: int = 4
+    whole: int = 6
     reach: float = 10.0
-    greed: float = 2.0
-    trust: float = 8.0
+    greed: float = 3.5
+    trust: float = 40.0
     fade: float = 0.99
     shrink: float = 0.42
 
@@ -59,12 +66,13 @@ class Waves(Strategy[WavesState]):
         counts = 3, 8, 8, 4 if task.shape[0] == 3 else 1, 4, 4 if task.norm == "l2" else 1
         rewards[0] = np.arange(_OPTIONS) < np.array(counts)[:, None]
         rewards[0, COLOUR, 1:] *= 0.6
-        return {"wave_rewards": rewards, "waves": np.zeros((_SHARED_WAVES, 4))}
+        lists = task.class_count if _by_target(task) else 1
+        return {"wave_rewards": rewards, "waves": np.zeros((lists, _SHARED_WAVES, 4), np.float32)}
 
     def population(self, state: WavesState, slots: Slots, live: HostArray) -> HostArray:
         """A population's gains are merged, and its first row measures the merger: few rows do not pay."""
         # A small image's row costs less than a step's own overhead, so its population grows sooner.
-        sizes = growing(state.told[live], 1, per=32 if slots.task.size > 2**14 else 4, most=32)
+        sizes = growing(state.told[live], 1, per=32 if slots.task.size > 2**14 else 16, most=32)
         return np.where(sizes < 8, 1, sizes)
 
     def allocate(self, slots: Slots) -> WavesState:
@@ -72,11 +80,18 @@ class Waves(Strategy[WavesState]):
             return np.zeros((slots.capacity, *shape))
 
         return WavesState(
-            slots.zeros(), zeros(), zeros(), zeros(2, 6, _OPTIONS), zeros(), zeros(_OWN_WAVES, 4)
+            slots.zeros(),
+            zeros(),
+            zeros(),
+            zeros(2, 6, _OPTIONS),
+            zeros(),
+            zeros(_OWN_WAVES, 4),
+            zeros(slots.task.class_count),
         )
 
     def start(self, state: WavesState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         state.best[slots.task.device.put(new)] = 0
+        state.best_scores[new] = scores
         state.best_loss[new] = slots.clean_margin[new]
         state.told[new] = state.rewards[new] = state.usual_gain[new] = state.own_waves[new] = 0
 
@@ -96,7 +111,7 @@ class Waves(Strategy[WavesState]):
         waves = np.column_stack([0 * frequency, *cycles, choices[:, COLOUR]])
         for source, known in (
             (OWN, state.own_waves[which]),
-            (SHARED, slots.recall("waves", which)),
+            (SHARED, slots.recall("waves", which, slots.goal[which] * _by_target(task))),
         ):
             wanted, usable = choices[:, SOURCE] == source, known[:, :, 0].any(axis=1)
             rows = np.flatnonzero(wanted & usable)
@@ -158,21 +173,39 @@ class Waves(Strategy[WavesState]):
             [waves[best, None], state.own_waves[which[best], :-1]], axis=1
         )
         if slots.pilot_step is not None:
-            self._pool(slots, batch, gains, tried, waves[: batch.rows].copy())
+            lifts = None
+            if _by_target(slots.task):
+                scores = to_host(answer.scores)
+                lifts, state.best_scores[which[best]] = (
+                    scores - state.best_scores[which],
+                    scores[best],
+                )
+            self._pool(slots, batch, gains, tried, waves[: batch.rows].copy(), lifts)
 
     def _pool(
-        self, slots: Slots, batch: Batch, gains: HostArray, tried: HostArray, waves: HostArray
+        self,
+        slots: Slots,
+        batch: Batch,
+        gains: HostArray,
+        tried: HostArray,
+        waves: HostArray,
+        lifts: HostArray | None,
     ) -> None:
         """Add the pilot's latest step to what all images share."""
-        one = batch.slots[:1]
         gains = gains / np.sqrt(np.abs(slots.clean_margin[batch.slot_of_row]) + 1e-30)
         waves[:, 0] = merit = np.minimum(gains / (gains.mean() + 1e-30), 10)
         rewards, first = (
-            slots.recall("wave_rewards", one)[0],
+            slots.learned("wave_rewards"),
             self.initial_prior(slots.task)["wave_rewards"],
         )
         rewards = first + (rewards - first) * 0.97 ** (batch.rows / 20)
         rewards += [(tried * merit[:, None, None]).sum(axis=0), tried.sum(axis=0)]
         slots.learn("wave_rewards", rewards)
-        known = np.vstack([waves, slots.recall("waves", one)[0] * [0.9, 1, 1, 1]])
-        slots.learn("waves", known[np.argsort(-known[:, 0], kind="stable")[:_SHARED_WAVES]])
+        waves = waves[None]
+        if lifts is not None:
+            lifts = np.maximum(lifts - lifts.mean(axis=1, keepdims=True), 0) ** 2
+            waves = np.repeat(waves, slots.task.class_count, axis=0)
+            waves[:, :, 0] = np.minimum(lifts / (lifts.mean() + 1e-30), 100).T
+        known = np.hstack([waves, slots.learned("waves") * [0.9, 1, 1, 1]])
+        order = np.argsort(-known[:, :, 0], kind="stable")[:, :_SHARED_WAVES, None]
+        slots.learn("waves", np.take_along_axis(known, order, axis=1))

@@ -1,0 +1,89 @@
+"""The part of each class's slope that all images have in common, learned by the pilot.
+
+Every query returns every score, so each of the pilot's rows is a measurement for all classes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray, to_host
+from nattack_core.prior import stage_of
+from nattack_core.strategies._covariance import Covariance
+from nattack_core.strategies.base import Slots, Task
+
+_NAME = "class_slopes"
+_MOST_VALUES = 2**18  # classes × pixels; the prior holds this many at each stage
+_OWN_VARIANCE = 35  # of an image's own slope, over that of the common part
+_OUTLIER = 1.5  # times the step's median; a larger change of the scores is cut to this
+
+
+class ClassSlopes:
+    """A Kalman filter over cosine coefficients, which keeps the diagonal of its covariance."""
+
+    @staticmethod
+    def affordable(task: Task, shape: tuple[int, ...]) -> bool:
+        return task.class_count * math.prod(shape) <= _MOST_VALUES
+
+    @classmethod
+    def initial(cls, task: Task, shape: tuple[int, ...]) -> dict[str, HostArray]:
+        size = task.class_count, math.prod(shape)
+        return {_NAME: np.zeros(size, np.float32)} if cls.affordable(task, shape) else {}
+
+    def __init__(self, slots: Slots, covariance: Covariance) -> None:
+        device, table = slots.task.device, slots.prior.tables[_NAME]
+        self._covariance, self._table = covariance, device.put(table)
+        self._stage = np.zeros(slots.capacity, np.int64)  # the last that each slot was given
+        self._best_scores = slots.zeros(slots.task.class_count)
+        self._coefficients = device.xp.zeros(table.shape[1:], np.float32)
+        self._unknown = device.xp.ones(table.shape[2], np.float32)  # shares of their variances
+
+    def start(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        put = slots.task.device.put
+        self._best_scores[put(new)], self._stage[new] = put(scores), -1
+
+    def news(self, slots: Slots, which: HostArray) -> Iterator[tuple[HostArray, Array]]:
+        """Groups of the slots `which`, with the (classes, pixels) learned since they last asked."""
+        known = self._stage[which]
+        self._stage[which] = now = np.minimum(stage_of(slots.steps[which]), len(self._table) - 1)
+        for old, new in set(
+            zip(known[known < now].tolist(), now[known < now].tolist(), strict=True)
+        ):
+            slopes = self._table[new] if old < 0 else self._table[new] - self._table[old]
+            yield which[(known == old) & (now == new)], slopes
+
+    def learn(
+        self,
+        slots: Slots,
+        batch: Batch,
+        moves: Array,
+        shares: Array,
+        scores: Array,
+        kept: HostArray,
+    ) -> None:
+        """moves: each row's coefficients, from its best point. kept: the rows that become that."""
+        assert slots.pilot_step is not None
+        xp, put = slots.task.device.xp, slots.task.device.put
+        changes = scores - self._best_scores[put(batch.slot_of_row)]
+        self._best_scores[put(batch.slot_of_row[kept])] = scores[put(kept)]
+        changes = xp.where(abs(scores) < 1e9, changes, 0).clip(-1e9, 1e9)  # less masked classes
+        changes -= changes.mean(axis=1, keepdims=True)
+
+        variances = self._covariance.plain_variances(shares)
+        own = (moves * moves) @ variances * _OWN_VARIANCE + 1e-3
+        sizes = ((changes * changes).sum(axis=1) / own) ** 0.5 + 1e-20
+        changes *= xp.minimum(1, _OUTLIER * xp.sort(sizes)[len(sizes) // 2] / sizes)[:, None]
+
+        gains = moves * (variances * self._unknown)
+        system = (gains @ moves.T + xp.diag(own)).astype(np.float64)
+        gains = xp.linalg.solve(system, xp.eye(len(moves))).astype(np.float32) @ gains
+        self._coefficients += (changes - moves @ self._coefficients.T).T @ gains
+        self._unknown *= (1 - (gains * moves).sum(axis=0)).clip(0.1, 1)
+        if slots.ends_stage:
+            slopes = self._covariance.from_coefficients(self._coefficients)
+            self._table[int(stage_of(slots.pilot_step + 1)) :] = slopes
+            slots.learn(_NAME, to_host(slopes))
