@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import mmap
 import shutil
 import tempfile
 import tokenize
+import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
 from nattack_core.errors import InputError, one_line
-from nattack_core.kernels.device import HostArray
+from nattack_core.kernels.device import Array, HostArray
 
 SUFFIXES = (".npy", ".npz")
 IN_MEMORY_BYTES = 64 * 2**20  # larger arrays stay on the disk
@@ -77,9 +81,62 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> HostArray
             return np.lib.format.open_memmap(unpacked, "r")
 
 
-def scratch_array(shape: tuple[int, ...], dtype: np.dtype) -> HostArray:
-    """An empty array, backed by a nameless temporary file if it is large."""
-    if np.prod(shape) * dtype.itemsize <= IN_MEMORY_BYTES:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+def release(array: Array) -> None:
+    """Let go of a mapped file's pages, which would otherwise count as this process's memory."""
+    if isinstance(array, np.memmap) and hasattr(mmap, "MADV_DONTNEED") and array.mode == "r":
+        mapping: Any = array.base
+        if isinstance(mapping, mmap.mmap):
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+class RowFile:
+    """The rows of an array in an open file, read and written without mapping it."""
+
+    def __init__(self, file: IO[bytes], item: tuple[int, ...], dtype: np.dtype) -> None:
+        self._file, self._start, self._item, self._dtype = file, file.tell(), item, dtype
+        self._row_bytes = math.prod(item) * dtype.itemsize
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def scratch(cls, item: tuple[int, ...], dtype: np.dtype) -> RowFile:
+        return cls(tempfile.TemporaryFile(), item, dtype)
+
+    @classmethod
+    def of_npy(cls, path: Path) -> RowFile:
+        """A file that `write_rows` wrote."""
+        with _reading(path):
+            file = path.open("rb")
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            if dtype.kind not in "uf":
+                raise ValueError(f"it holds {dtype}")
+            if path.stat().st_size != file.tell() + math.prod(shape) * dtype.itemsize:
+                raise ValueError("it is cut short")
+        return cls(file, shape[1:], dtype)
+
+    def __getitem__(self, indices: HostArray) -> HostArray:
+        rows = np.empty((len(indices), *self._item), self._dtype)
+        for index, row in zip(indices.tolist(), rows, strict=True):
+            self._file.seek(self._start + index * self._row_bytes)
+            self._file.readinto(row)  # type: ignore[attr-defined]
+        return rows
+
+    def __setitem__(self, indices: HostArray, rows: HostArray) -> None:
+        for index, row in zip(indices.tolist(), np.ascontiguousarray(rows), strict=True):
+            self._file.seek(self._start + index * self._row_bytes)
+            self._file.write(row.data)
+
+    def mapped(self, count: int) -> HostArray:
+        self._file.flush()
+        shape = (count, *self._item)
+        return np.asarray(np.memmap(self._file, self._dtype, "r+", self._start, shape))
+
+
+def write_rows(
+    file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, chunks: Iterable[HostArray]
+) -> None:
+    """A `.npy` file of an array that is never whole in memory."""
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for chunk in chunks:
+        file.write(np.ascontiguousarray(chunk, dtype).data)

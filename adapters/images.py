@@ -45,17 +45,16 @@ class Images:
         rows = self.layout.to_nchw(device.put(self.fetch(indices)))
         return device.xp.ascontiguousarray(rows, self.dtype)
 
-    def chunks(self) -> Iterator[HostArray]:
+    def chunks(self, indices: HostArray | None = None) -> Iterator[HostArray]:
+        """`indices`, or all, in pieces that are cheap to hold."""
+        indices = np.arange(len(self)) if indices is None else indices
         size = max(1, CHUNK_VALUES // math.prod(self.layout.item))
-        for start in range(0, len(self), size):
-            yield np.arange(start, min(start + size, len(self)))
+        return (indices[start : start + size] for start in range(0, len(indices), size))
 
-    def empty_like(self) -> Array:
-        """Room for one example an image, (count, *layout.item), where the images are."""
-        shape = (len(self), *self.layout.item)
-        if self.path is None:
-            return self.home.xp.empty(shape, self.dtype)
-        return array_files.scratch_array(shape, self.dtype)
+    @property
+    def stays_on_disk(self) -> bool:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        return self.path is not None and size > array_files.IN_MEMORY_BYTES
 
     def check_limits(self) -> None:
         if len(self) > MAX_IMAGES:
@@ -77,6 +76,8 @@ def to_pixels(rows: Array) -> Array:
 
 def open_images(source: Any, framing: Framing) -> list[Images]:
     """The possible readings of an array or a path, the likeliest first."""
+    if isinstance(source, Images):
+        return [source]
     if not isinstance(source, str | os.PathLike):
         array = adopt(source, "the images")
         return _array_readings(array, framing, home=device_of(array), convert=converter_to(source))
@@ -111,17 +112,32 @@ def _array_readings(array: Array, framing: Framing, **details: Any) -> list[Imag
             f"the images have dtype {dtype}; give uint8 (0 to 255) or floats in [0, 1]"
         )
     if dtype != np.uint8:
-        _check_range(float(array.min()), float(array.max()))
+        _check_range(*_extremes(array))
 
     def reading(layout: Layout) -> Images:
         items = array if array.shape != layout.item else array[None]
         put = device_of(array).put
-        images = Images(layout, dtype, lambda rows: items[put(rows)], array.shape, **details)
+
+        def fetch(indices: HostArray) -> Array:
+            rows = items[put(indices)]
+            array_files.release(array)
+            return rows
+
+        images = Images(layout, dtype, fetch, array.shape, **details)
         return images if framing == Framing() else _framed(images, framing)
 
     if framing != Framing():  # a reading with no room for the crop would refuse it for all
         layouts = layouts[:1]
     return [reading(layout) for layout in layouts]
+
+
+def _extremes(array: Array) -> tuple[float, float]:
+    found, step = [], max(1, CHUNK_VALUES * len(array) // array.size)
+    for start in range(0, len(array), step):
+        part = array[start : start + step]
+        found += [float(part.min()), float(part.max())]
+        array_files.release(array)
+    return float(np.min(found)), float(np.max(found))
 
 
 def _check_range(low: float, high: float) -> None:

@@ -54,6 +54,15 @@ class Graph:
         for function in self.model.functions:
             yield from walk(function.node)
 
+    @property
+    def external_files(self) -> list[str]:
+        """The files that hold weights, relative to the model's folder."""
+        tensors = list(self.model.graph.initializer)
+        for attribute in (a for node in self._all_nodes() for a in node.attribute):
+            tensors += [attribute.t, *attribute.tensors, *attribute.g.initializer]
+        entries = (entry for tensor in tensors for entry in tensor.external_data)
+        return sorted({entry.value for entry in entries if entry.key == "location"})
+
     def _constant(self, name: str) -> Any:
         """The value of an initializer or a Constant node; None for anything else."""
         value: Any = self._weights.get(name)

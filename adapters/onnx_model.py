@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from nattack_core.adapters.endpoint import Connection, Endpoint
 from nattack_core.adapters.layout import Layout
 from nattack_core.adapters.session import Session
 from nattack_core.errors import InputError
-from nattack_core.kernels.device import Array, Device
+from nattack_core.kernels.device import Array, Device, HostArray
 from nattack_core.kernels.finish import Feed
 
 Numbers = float | Sequence[float]
@@ -73,6 +74,36 @@ class OnnxModel:
     def __repr__(self) -> str:
         return f"OnnxModel({str(self.path)!r})"
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments, but for the path and the threads, that make an equal object. Fit for JSON."""
+        return {
+            "mean": list(self.feed.mean),
+            "std": list(self.feed.std),
+            "scale": self.feed.scale,
+            "channels": "bgr" if self.feed.reverse_channels else "rgb",
+            "scores": self.scores,
+            "input": self.input.name,
+            "output": self.output.name,
+            "constants": {name: np.asarray(v).tolist() for name, v in self.constants.items()},
+        }
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The file and those of its external weights, by their names within its folder."""
+        return {n: self.path.parent / n for n in (self.path.name, *self._graph.external_files)}
+
+    def sha256(self) -> str:
+        """Of the bytes of `files`, end to end."""
+        digest = hashlib.sha256()
+        for path in self.files.values():
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
+
+    def other_inputs(self, rows: int) -> dict[str, HostArray]:
+        return {port.name: port.filled(self.constants[port.name], rows) for port in self._others}
+
     def connect(self, layout: Layout, device: Device) -> Connection:
         fit = self.input.fit(layout)
         if fit is None:
@@ -97,10 +128,7 @@ class OnnxModel:
             def run(fed: Array) -> Array:
                 if self.input.type == "uint8":
                     fed = device.xp.rint(fed).clip(0, 255)
-                inputs = {
-                    port.name: device.put(port.filled(self.constants[port.name], len(fed)))
-                    for port in self._others
-                }
+                inputs = {k: device.put(v) for k, v in self.other_inputs(len(fed)).items()}
                 batch = fed.reshape(-1, *fit.item) if fit.batched else fed.reshape(fit.item)
                 inputs[self.input.name] = batch.astype(self.input.type, copy=False)
                 scores = session.run(inputs)

@@ -12,5 +12,7 @@ from nattack_core.api import attack
 from nattack_core.errors import InputError
 from nattack_core.prior import Prior
 from nattack_core.result import Result
+from nattack_core.runs.folder import load_run
+from nattack_core.runs.verify import verify_run
 
-__all__ = ["InputError", "OnnxModel", "Prior", "Result", "attack"]
+__all__ = ["InputError", "OnnxModel", "Prior", "Result", "attack", "load_run", "verify_run"]

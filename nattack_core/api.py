@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
-import numbers
 import os
-import sys
-from typing import Any, Never, cast
+from collections.abc import Sequence
+from typing import Any, Never
 
 import numpy as np
 
-from nattack_core import runs, strategies
+from nattack_core import strategies
+from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.adapters.pictures import Framing, Size
 from nattack_core.ball import Ball
 from nattack_core.diagnosis import require_plausible_accuracy
-from nattack_core.engine import Engine
-from nattack_core.errors import InputError
-from nattack_core.ledger import Ledger
+from nattack_core.errors import InputError, whole
+from nattack_core.job import Job
 from nattack_core.prior import Prior
-from nattack_core.problem import Problem, pose
+from nattack_core.problem import Problem, pose, require_device_name
 from nattack_core.result import Result
+from nattack_core.runs import saving
+from nattack_core.runs.book import Book
+from nattack_core.runs.cluster import Cluster
+from nattack_core.runs.conduct import Conductor
+from nattack_core.runs.examples import Examples
+from nattack_core.runs.outcome import outcome
+from nattack_core.runs.setup import Setup
+from nattack_core.runs.work import work
 from nattack_core.strategies.base import Strategy
-from nattack_core.verdicts import TurnedOutRandomError, judge_clean
+from nattack_core.verdicts import name_own_labels
 
 MAX_QUERIES, MAX_BATCH_SIZE = 10**9, 2**16
 
@@ -32,7 +40,7 @@ def attack(
     images: Any,
     labels: Any = None,
     *,
-    eps: float | None = None,
+    eps: float | Sequence[float] | None = None,
     norm: str = "linf",
     targets: Any = None,
     strategy: str | Strategy[Any] = "auto",
@@ -47,6 +55,9 @@ def attack(
     resize: Size | None = None,
     crop: Size | None = None,
     prior: Prior | str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
     **unknown: Never,
 ) -> Result:
     """Search for an adversarial example of each image, from the model's scores alone.
@@ -55,9 +66,10 @@ def attack(
         layout and array type of `images`, to scores.
     images: NCHW, NHWC, NHW or one image, as uint8 or floats in [0, 1]; or a folder or a file.
     labels: the true classes; left out, those stored with the images, or the model's predictions.
-    eps, norm: the radius in [0, 1] pixel units; "linf" (8/255 unless given) or "l2".
+    eps, norm: the radius in [0, 1] pixel units, or several; "linf" (8/255 unless given) or "l2".
     targets: the class that each image should be given, for a targeted attack.
     max_queries: the most evaluations that one image's search may use.
+    run_dir: a folder to save the run in as it goes. The same call again resumes it.
 
     docs/api.md describes the rest. Bad input raises InputError before the search starts.
     """
@@ -66,11 +78,14 @@ def attack(
         raise InputError(f"there is no option {min(unknown)!r}; the options are {known}")
     search = strategies.resolve(strategy)
     budget = search.default_budget if max_queries is None else max_queries
-    budget = _whole("max_queries", budget, 1, MAX_QUERIES)
-    seed = _whole("seed", seed, 0, 2**64 - 1)
+    budget, seed = whole("max_queries", budget, 1, MAX_QUERIES), whole("seed", seed, 0, 2**64 - 1)
     if batch_size is not None:
-        batch_size = _whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+        batch_size = whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+    require_device_name(device)
     prior = Prior.load(prior) if isinstance(prior, str | os.PathLike) else prior
+    cluster = Cluster.asked_for(workers, scheduler, client, device, batch_size)
+    if cluster:  # the device is the workers'; this process only checks the input
+        device = "cpu" if isinstance(model, OnnxModel | str | os.PathLike) else "auto"
     problem = pose(
         model,
         images,
@@ -82,89 +97,41 @@ def attack(
         device=device,
         batch_size=batch_size,
     )
-    ball = Ball.of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
-    folder = None if run_dir is None else runs.reserve(run_dir)
-    with problem.device.activate():
-        ledger = Ledger(problem.images, problem.classes.count, budget)
-        try:
-            engine = _search(problem, ball, search, ledger, seed, prior, progress)
-        except TurnedOutRandomError:
-            problem.oracle.randomised = True
-            ledger.forget()
-            engine = _search(problem, ball, search, ledger, seed, prior, progress)
-        ledger.flush()
-    result = _result(engine, seed)
-    if folder is not None:
-        runs.save(result, folder)
+    balls = Ball.all_of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
+    job = Job(balls[0], search, budget, seed, prior, problem.keys)
+    job.fitted_to(problem)
+    setup = Setup.of(problem, job, balls)
+
+    with problem.device.activate(), contextlib.ExitStack() as stack:
+        if run_dir is None or not saving.holds_run(run_dir):
+            _require_sound_classes(problem)
+        if cluster:
+            stack.enter_context(cluster)
+        if run_dir is None:
+            book, examples = Book(setup), [Examples(problem.images, None) for _ in balls]
+        else:
+            book = saving.open_run(
+                stack.enter_context(saving.claimed(run_dir)), problem, job, setup
+            )
+            examples = book.folder.examples(problem.images)
+        Conductor(problem, job, balls, book, examples, cluster or work, progress).run()
+
+        classes = problem.classes
+        aims = None if problem.targets is None else classes.numbers[problem.targets]
+        result = outcome(book, problem.images, examples, aims, classes.names, prior or book.prior)
+        if isinstance(book, saving.SavedBook):
+            book.end(result)
     return result
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, numbers.Real) or not least <= cast(float, value) <= most or value % 1:
-        raise InputError(f"{name} is {value!r}; give a whole number from {least} to {most:,}")
-    return int(cast(float, value))
-
-
-def _search(
-    problem: Problem,
-    ball: Ball,
-    strategy: Strategy[Any],
-    ledger: Ledger,
-    seed: int,
-    prior: Prior | None,
-    progress: bool | None,
-) -> Engine:
-    judge_clean(problem, ledger)
-    require_plausible_accuracy(problem, ledger)
-    if problem.targets is not None and len(
-        same := np.flatnonzero(problem.targets == problem.labels)
-    ):
+def _require_sound_classes(problem: Problem) -> None:
+    require_plausible_accuracy(problem)
+    if problem.targets is None:
+        return
+    if not problem.labelled:
+        name_own_labels(problem)
+    if len(same := np.flatnonzero(problem.targets == problem.labels)):
         raise InputError(
             f"the target of image {same[0]} equals its label, "
             f"{problem.classes.numbers[problem.labels[same[0]]]}; give each image another class"
         )
-    engine = Engine(problem, ball, strategy, ledger, seed, prior)
-    if not (sys.stderr is not None and sys.stderr.isatty() if progress is None else progress):
-        engine.run(lambda: None)
-        return engine
-    from tqdm import tqdm
-
-    with tqdm(total=len(engine.waiting), unit="image", desc=problem.device.name, miniters=0) as bar:
-
-        def show() -> None:
-            bar.set_postfix_str(f"{problem.oracle.rows_sent:,} queries", refresh=False)
-            bar.update(bar.total - engine.unfinished - bar.n)
-
-        engine.run(show)
-    return engine
-
-
-def _result(engine: Engine, seed: int) -> Result:
-    problem, ball, strategy, ledger = engine.problem, engine.ball, engine.strategy, engine.ledger
-    images, oracle, numbers = problem.images, problem.oracle, problem.classes.numbers
-    before = oracle.searched.before
-    return Result(
-        status=ledger.status,
-        reason=ledger.reason,
-        adversarial=images.convert(ledger.examples.reshape(images.shape)),
-        queries=ledger.queries,
-        predicted=numbers[ledger.predicted],
-        distance=ledger.distance,
-        margin=ledger.margin,
-        labels=numbers[problem.labels],
-        targets=None if problem.targets is None else numbers[problem.targets],
-        clean_correct=ledger.clean_correct,
-        names=images.names,
-        total_queries=oracle.rows_sent,
-        norm=ball.norm,
-        eps=ball.requested,
-        effective_eps=ball.radius,
-        strategy=strategy.name,
-        max_queries=ledger.budget,
-        seed=seed,
-        device=problem.device.name,
-        scores=f"the scores before {before}" if before else "the model's outputs",
-        randomised=oracle.randomised,
-        labelled=problem.labelled,
-        prior=engine.slots.prior.final() if engine.slots.prior.tables else None,
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import Array, HostArray, device_of, to_host
 
+MAX_RADII = 32
 _ROUNDING = 6e-8  # two float32 roundings of a value in [0, 1] move it by less than this
 
 
@@ -53,6 +55,22 @@ class Ball:
         elif radius < (least := 10 * float(np.finfo(np.float32).eps) * span):
             raise InputError(f"eps is {radius:g}, too small for float32; give at least {least:.1g}")
         return cls(norm, requested, radius, grid, size)
+
+    @classmethod
+    def all_of(cls, eps: Any, norm: str, dtype: np.dtype, size: int) -> list[Ball]:
+        """A ball for each of one or several radii, the largest first."""
+        several = isinstance(eps, list | tuple) or (isinstance(eps, np.ndarray) and eps.ndim == 1)
+        if several and not 1 <= len(eps) <= MAX_RADII:
+            raise InputError(f"eps has {len(eps)} radii; give from 1 to {MAX_RADII}")
+        balls = [cls.of(radius, norm, dtype, size) for radius in (eps if several else [eps])]
+        balls = sorted(set(balls), key=lambda ball: -ball.requested)
+        for larger, smaller in itertools.pairwise(balls):
+            if larger.radius == smaller.radius:
+                raise InputError(
+                    f"the radii {smaller.requested:g} and {larger.requested:g} allow the same uint8 "
+                    "images; leave one out, or pass the images as floats"
+                )
+        return balls
 
     @property
     def inner_radius(self) -> float:

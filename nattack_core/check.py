@@ -38,7 +38,6 @@ def describe(
         model, stand_in_images(model, 5) if images is None else images, labels, **options
     )
     oracle = problem.oracle
-    before = oracle.searched.before
     facts: dict[str, Any] = {
         "input": str(model.input),
         "layout": oracle.connection.input_layout,
@@ -46,7 +45,7 @@ def describe(
         "output": str(model.output),
         "output_kind": oracle.kind,
         "classes": problem.classes.count,
-        "search_reads": f"the scores before {before}" if before else "the model's outputs",
+        "search_reads": oracle.reads,
         "batching": _batching(oracle),
         "randomised": oracle.randomised,
         "device": problem.device.name,
@@ -58,11 +57,12 @@ def describe(
         )
     if problem.labelled:
         with problem.device.activate():
-            ledger = Ledger(problem.images, problem.classes.count, _VOTES)
-            judge_clean(problem, ledger)
+            ledger = Ledger(problem, _VOTES)
+            for chunk in problem.images.chunks():
+                judge_clean(problem, ledger, chunk, problem.images.read(chunk, problem.device))
             facts["clean_accuracy"] = float(ledger.clean_correct.mean())
             try:
-                require_plausible_accuracy(problem, ledger)
+                require_plausible_accuracy(problem)
             except InputError as error:
                 facts["problem"] = str(error)
     return facts

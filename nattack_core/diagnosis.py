@@ -14,10 +14,11 @@ from nattack_core.adapters.images import to_pixels
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray, to_host
 from nattack_core.kernels.finish import Feed
-from nattack_core.ledger import Ledger
+from nattack_core.kernels.noise import keyed_bits
 from nattack_core.problem import Problem
+from nattack_core.verdicts import standing
 
-LEAST_IMAGES, TRIAL_IMAGES = 16, 64
+LEAST_IMAGES, MOST_IMAGES, TRIAL_IMAGES = 16, 1024, 64
 NEAR, RESTORED = 0.15, 0.35  # shares of the way from chance to 100 %
 
 _ANY_CHANNELS = [Feed(), Feed(255.0), Feed(1 / 255), Feed(1.0, (0.5,), (0.5,))]
@@ -29,13 +30,22 @@ _COLOUR = [
 ]
 
 
-def require_plausible_accuracy(problem: Problem, ledger: Ledger) -> None:
-    judged = np.flatnonzero(ledger.status != "inconclusive")
-    if not problem.labelled or len(judged) < LEAST_IMAGES:
+def require_plausible_accuracy(problem: Problem) -> None:
+    """Judges a sample, which grows for as long as its accuracy could be near chance."""
+    images = problem.images
+    if not problem.labelled or len(images) < LEAST_IMAGES:
         return
     chance = 1 / (problem.classes.count - (problem.reject is not None))
-    accuracy = ledger.clean_correct[judged].mean()
-    if accuracy > chance + NEAR * (1 - chance):
+    sample, judged = keyed_bits(np.arange(len(images))).argsort()[:MOST_IMAGES], np.empty(0)
+    for start in range(0, len(sample), LEAST_IMAGES):
+        rows = sample[start : start + LEAST_IMAGES]
+        scores = problem.oracle.judge(to_pixels(images.read(rows, problem.device)))
+        side = standing(scores, problem.labels[rows])
+        judged = np.append(judged, side[np.abs(side) == 1] > 0)
+        doubt = 1.5 / np.sqrt(max(len(judged), 1))  # three standard errors at most
+        if len(judged) and judged.mean() > chance + NEAR * (1 - chance) + doubt:
+            return
+    if len(judged) < LEAST_IMAGES or (accuracy := judged.mean()) > chance + NEAR * (1 - chance):
         return
     trials = list(_trials(problem))
     best = max(reached for reached, _ in trials)

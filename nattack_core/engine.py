@@ -2,110 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from nattack_core.adapters.images import to_pixels
-from nattack_core.ball import Ball
-from nattack_core.errors import InputError
+from nattack_core.job import Job
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
 from nattack_core.kernels.finish import finish_l2, finish_linf
 from nattack_core.kernels.margin import margins
-from nattack_core.kernels.noise import keyed_bits
 from nattack_core.ledger import Ledger
 from nattack_core.prior import STAGES, Prior
 from nattack_core.problem import Problem, default_batch_size
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task
-from nattack_core.verdicts import Judge
-
-MAX_STEP_VALUES = 2**29  # 2 GB of float32
-# What is learned across images comes from these few, drawn by the seed and run in lockstep. Step t
-# of any image uses what they knew at step t, so neither budget nor sharding changes a search.
-PILOT_IMAGES, PILOT_STEPS, PILOT_VALUES = 64, int(STAGES[-1]), 2**24
+from nattack_core.strategies.base import Answer, Slots
+from nattack_core.verdicts import Judge, judge_clean
 
 
 class Engine:
-    """Attacks every open image of a ledger, a slotful at a time."""
+    """Attacks a job's images, a slotful at a time. `pilot` and `run` yield after each step."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        ball: Ball,
-        strategy: Strategy[Any],
-        ledger: Ledger,
-        seed: int,
-        prior: Prior | None,
-    ) -> None:
-        self.problem, self.ball, self.ledger = problem, ball, ledger
-        self.judge = Judge(problem, ball, ledger)
-        device, oracle, shape = problem.device, problem.oracle, problem.images.layout.chw
-        task = Task(
-            device, shape, ball.norm, ball.radius, ball.grid, seed,
-            problem.classes.count, problem.targeted, problem.reject, oracle.randomised,
-        )  # fmt: skip
-        self.strategy = strategy = strategy.suited_to(task)
-        first = strategy.first_population
-        if first * task.size > MAX_STEP_VALUES:
-            raise InputError(
-                f"a population of {first} images of shape {shape} exceeds the limit of 2 GB; "
-                "use a smaller population or smaller images"
-            )
-        ledger.close_spent(np.arange(len(problem.images)), strategy.needs_scores)
-        self.waiting = np.flatnonzero(ledger.status == "")
-
-        initial, self.pilot_size = strategy.initial_prior(task), 0
-        if prior is not None:
-            prior.require_fit(initial)
-        else:
-            prior = Prior.untaught(initial)
-            if initial:
-                self.pilot_size = min(PILOT_IMAGES, PILOT_VALUES // task.size)
-                self.waiting = self.waiting[keyed_bits(seed, self.waiting).argsort()]
-                self.waiting[self.pilot_size :].sort()
+    def __init__(self, problem: Problem, job: Job) -> None:
+        self.problem, self.job, self.ball, self.strategy = problem, job, job.ball, job.strategy
+        self.ledger = Ledger(problem, job.budget)
+        self.ledger.queries[:] = job.spent
+        self.judge = Judge(problem, job.ball, self.ledger)
+        device, task = problem.device, job.task(problem)
+        prior = job.prior or Prior.untaught(self.strategy.initial_prior(task))
 
         # A small batch size splits the model's calls; the engine's own steps stay efficient.
-        self.step_rows = max(oracle.batch_size, default_batch_size(device, task.size))
-        capacity = min(len(self.waiting), max(1, self.pilot_size, self.step_rows // first))
-        self.slots = Slots(task, capacity, prior)
-        self.state = strategy.allocate(self.slots)
-        self.originals = device.xp.empty((capacity, *shape), problem.images.dtype)
-        self.bounds = [self.slots.zeros(), self.slots.zeros()] if ball.norm == "linf" else []
-        self.buffer = device.xp.empty((0, *shape), np.float32)
+        self.step_rows = max(problem.oracle.batch_size, default_batch_size(device, task.size))
+        capacity = min(len(job.images), self.step_rows // self.strategy.first_population)
+        self.slots = Slots(task, max(1, capacity, len(job.pilot)), prior)
+        self.state = self.strategy.allocate(self.slots)
+        self.originals = device.xp.empty((self.slots.capacity, *task.shape), problem.images.dtype)
+        self.bounds = [self.slots.zeros(), self.slots.zeros()] if task.norm == "linf" else []
+        self.buffer = device.xp.empty((0, *task.shape), np.float32)
+        self.waiting = job.pilot  # not yet looked at
+        self.ready: list[Any] = [()]  # images judged to be worth a search, their rows and logits
 
-    @property
-    def unfinished(self) -> int:
-        return len(self.waiting) + int((self.slots.image >= 0).sum())
-
-    def run(self, after_step: Callable[[], None]) -> None:
-        self._refill(self.pilot_size)
-        for self.slots.pilot_step in range(PILOT_STEPS):
+    def pilot(self) -> Iterator[None]:
+        """Run the pilot's images in lockstep, so that they teach `slots.prior`."""
+        while len(self.waiting) or len(self.ready[0]):
+            self._refill()
+        for self.slots.pilot_step in range(STAGES[-1]):
             if (self.slots.image >= 0).any():
                 self._step()
-                after_step()
+                yield
         self.slots.pilot_step = None
-        while self.unfinished:
-            self._refill(self.slots.capacity)
-            self._step()
-            after_step()
 
-    def _refill(self, most: int) -> None:
-        """Give up to `most` free slots their next image."""
+    def run(self) -> Iterator[None]:
+        """Decide the job's images. Those that the pilot began go on from where they are."""
+        slots, job = self.slots, self.job
+        slots.image[~np.isin(slots.image, job.images)] = -1
+        self.waiting = job.images[~np.isin(job.images, job.pilot)]
+        while len(self.waiting) or len(self.ready[0]) or (slots.image >= 0).any():
+            self._refill()
+            if (slots.image >= 0).any():
+                self._step()
+            yield
+
+    def _admit(self) -> None:
+        """Judge the next clean images."""
+        problem, ledger = self.problem, self.ledger
+        images, self.waiting = np.split(self.waiting, [self.step_rows])
+        originals = problem.images.read(images, problem.device)
+        scores = judge_clean(problem, ledger, images, originals, right=self.job.known_right)
+        ledger.close_spent(images, self.strategy.needs_scores)
+        kept = np.flatnonzero(~ledger.retire(images))
+        self.ready = [images[kept], originals[problem.device.put(kept)], scores[kept]]
+
+    def _refill(self) -> None:
+        """Give free slots their next image."""
         slots, put = self.slots, self.problem.device.put
-        free = np.flatnonzero(slots.image < 0)[: min(most, len(self.waiting))]
-        if len(free):
-            images, self.waiting = np.split(self.waiting, [len(free)])
-            originals, at = self.problem.images.read(images, self.problem.device), put(free)
+        if len(self.waiting) and not len(self.ready[0]):
+            self._admit()
+        if len(free := np.flatnonzero(slots.image < 0)[: len(self.ready[0])]):
+            images, originals, scores = (part[: len(free)] for part in self.ready)
+            self.ready, at = [part[len(free) :] for part in self.ready], put(free)
             self.originals[at], slots.clean[at] = originals, to_pixels(originals)
             if self.bounds:
                 self.bounds[0][at], self.bounds[1][at] = self.ball.bounds(originals)
-            slots.image[free], slots.asked[free], slots.steps[free] = images, 0, 0
-            slots.goal[free] = self.problem.goal[images]
+            slots.image[free], slots.key[free] = images, self.problem.keys[images]
+            slots.asked[free], slots.steps[free] = 0, 0
+            slots.goal[free], slots.clean_scores[free] = self.problem.goal[images], scores
             slots.clean_margin[free] = self.ledger.clean_margin[images]
             with own_arithmetic():
-                self.strategy.start(self.state, slots, free, self.ledger.clean_scores[images])
+                self.strategy.start(self.state, slots, free, scores)
 
     def _schedule(self) -> tuple[Batch, Batch]:
         """The next step's populations, and the whole ones among them, which come first."""
@@ -151,7 +135,7 @@ class Engine:
             self.judge.hear(images[claims], rows[put(best[claims])], originals)
 
         if (lost := np.isnan(host_leads)).any():  # such a row teaches what the clean image did
-            clean = ledger.clean_scores[batch.per_row(images)]
+            clean = slots.clean_scores[batch.slot_of_row]
             scores = problem.device.xp.where(put(lost)[:, None], put(clean), scores)
             host_leads = np.where(lost, slots.clean_margin[batch.slot_of_row], host_leads)
             leads = put(host_leads)
@@ -163,7 +147,7 @@ class Engine:
         slots.steps[batch.slots] += 1
 
         ledger.close_spent(images, self.strategy.needs_scores)
-        slots.image[batch.slots[ledger.status[images] != ""]] = -1
+        slots.image[batch.slots[ledger.retire(images)]] = -1
 
     def _finish(self, rows: Array, batch: Batch, probes: HostArray | None) -> Array:
         ball, clean, feed = self.ball, self.slots.clean, self.problem.oracle.connection.feed

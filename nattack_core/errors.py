@@ -1,8 +1,17 @@
 """The one error that bad input raises."""
 
+import numbers
+from typing import Any, cast
+
 
 class InputError(ValueError):
     """An input cannot be used. The message names the cause, the value seen and the remedy."""
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    if not isinstance(value, numbers.Real) or not least <= cast(float, value) <= most or value % 1:
+        raise InputError(f"{name} is {value!r}; give a whole number from {least} to {most:,}")
+    return int(cast(float, value))
 
 
 def one_line(error: BaseException) -> str:

@@ -11,13 +11,18 @@ from nattack_core.kernels.device import CPU, Array, HostArray, to_host
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.oracle import Oracle, logits
 
-PROBES, REPEATS = 8, 3
+PROBES, OWN_PROBES, REPEATS = 8, 4, 3  # the probes are made from the first few images
 REPEAT_TOLERANCE = 1e-5  # shares of the largest score; a GPU's sums may differ from run to run
 BATCH_TOLERANCE = 1e-3
 
 
 def examine(oracle: Oracle, images: Images) -> None:
     """Set the oracle's output kind, randomness, batching and search endpoint."""
+    with oracle.device.activate():
+        _examine(oracle, images)
+
+
+def _examine(oracle: Oracle, images: Images) -> None:
     connection, untouched = oracle.connection, oracle.connection.untouched
     fed = connection.feed.apply(oracle.device.put(_probes(images)))
 
@@ -36,8 +41,9 @@ def examine(oracle: Oracle, images: Images) -> None:
     oracle.width, oracle.kind = scores.shape[1], _kind(scores, connection.single_score)
 
     if connection.opaque:
-        repeats = (ask(untouched) for _ in range(REPEATS))
+        repeats = [ask(untouched) for _ in range(REPEATS)]
         oracle.randomised = any(differ(scores, again, oracle.kind) for again in repeats)
+        oracle.probe_scores = np.array([logits(draw, oracle.kind) for draw in (scores, *repeats)])
     if not (oracle.randomised or oracle.rows_interact or untouched.fixed_rows):
         oracle.rows_interact = differ(scores, ask(untouched, 1), oracle.kind, BATCH_TOLERANCE)
 
@@ -53,7 +59,7 @@ def examine(oracle: Oracle, images: Images) -> None:
 
 def _probes(images: Images) -> HostArray:
     """Distinct inputs, also for a single image: a few of the user's, and distortions of them."""
-    own = to_pixels(images.read(np.arange(PROBES) % min(len(images), PROBES // 2), CPU))
+    own = to_pixels(images.read(np.arange(PROBES) % min(len(images), OWN_PROBES), CPU))
     noise = (keyed_bits(np.arange(own[0].size)) >> 56).reshape(own[0].shape) / 255
     own[1] = own[1, :, ::-1] if len(images) == 1 else own[1]
     own[2] = own[2, :, :, ::-1] if len(images) <= 2 else own[2]

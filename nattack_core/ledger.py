@@ -1,12 +1,14 @@
-"""What is known about each image so far. All of it is host data, but for examples in transit."""
+"""What is known about each image so far. All of it is host data, but for the examples."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from nattack_core.adapters.images import Images
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
+from nattack_core.problem import Problem
 
 FLAT, NAN, TIE, CLOSE = REASONS = (
     "flat or one-hot scores",
@@ -17,32 +19,37 @@ FLAT, NAN, TIE, CLOSE = REASONS = (
 FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
 FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
 _FOOLING_MEMORY, _LIKELY, _LONG_SHOTS = 0.93, 0.7, 0.06
-_TRANSIT_BYTES = 2**28
+# What was found for one image. Classes are the model's class numbers, not score columns.
+RECORD = np.dtype([
+    ("image", np.int64), ("status", "U13"), ("reason", f"U{max(map(len, REASONS))}"),
+    ("label", np.int64), ("clean_correct", bool), ("predicted", np.int64), ("queries", np.int64),
+    ("distance", np.float64), ("margin", np.float32),
+])  # fmt: skip
+
+
+@dataclass
+class Findings:
+    """Images that have been decided, by their index in the whole data set."""
+
+    records: HostArray
+    examples: list[tuple[HostArray, Array]]  # broken images, with their NCHW rows
 
 
 class Ledger:
-    def __init__(self, images: Images, class_count: int, budget: int) -> None:
-        count = len(images)
-        self.images, self.budget = images, budget
-        self.queries = np.zeros(count, np.int64)
-        self.clean_scores = np.zeros((count, class_count), np.float32)
-        self.examples = images.empty_like()
-        self.forget()
-
-    def forget(self) -> None:
-        """Drop every finding, but not the queries that it cost."""
-        count = len(self.images)
-        self.status = np.full(count, "", "<U13")  # empty while undecided
-        self.reason = np.full(count, "", f"<U{max(map(len, REASONS))}")
-        self.clean_correct = np.zeros(count, bool)
-        self.predicted = np.zeros(count, np.int64)
-        self.distance = np.zeros(count)
-        self.clean_margin, self.margin = np.zeros((2, count), np.float32)
+    def __init__(self, problem: Problem, budget: int) -> None:
+        count = len(problem.images)
+        self.problem, self.budget, self._records = problem, budget, np.zeros(count, RECORD)
+        self.status = self._records["status"]  # empty while undecided
+        self.reason, self.queries = self._records["reason"], self._records["queries"]
+        self.predicted, self.distance = self._records["predicted"], self._records["distance"]
+        self.clean_correct, self.margin = self._records["clean_correct"], self._records["margin"]
+        self.clean_margin = np.zeros(count, np.float32)
         self.answers, self.flat_answers, self.attempts = np.zeros((3, count), np.int64)
         self.fooling = np.zeros(count)  # the share of recent rows inside the ball that fooled
         self.confirming = np.zeros(count, np.int64)  # draws spent on attempts
         self.saw_nan, self.saw_wrong = np.zeros((2, count), bool)  # in any row, probes too
-        self._in_transit: list[tuple[HostArray, Array]] = []
+        self._retired: list[HostArray] = []
+        self._examples: list[tuple[HostArray, Array]] = []
 
     def remaining(self, images: HostArray) -> HostArray:
         return np.asarray(self.budget - self.queries[images])
@@ -99,17 +106,20 @@ class Ledger:
     ) -> None:
         self.status[images] = "broken"
         self.predicted[images], self.distance[images] = predicted, distances
-        self.store(images, examples)
+        self._examples.append((self.problem.keys[images], examples))
 
-    def store(self, images: HostArray, rows: Array) -> None:
-        """Keep NCHW rows as these images' results. A GPU's rows reach the host in bulk, later."""
-        self._in_transit.append((images, rows))
-        same_place = type(rows) is type(self.examples)
-        if same_place or sum(held.nbytes for _, held in self._in_transit) > _TRANSIT_BYTES:
-            self.flush()
+    def retire(self, images: HostArray) -> HostArray:
+        """Mark those of `images` that are decided as final, and return a mask of them."""
+        if (decided := self.status[images] != "").any():
+            self._retired.append(images[decided])
+        return np.asarray(decided)
 
-    def flush(self) -> None:
-        put = self.images.home.put
-        for images, rows in self._in_transit:
-            self.examples[put(images)] = put(self.images.layout.from_nchw(rows))
-        self._in_transit.clear()
+    def drain(self) -> Findings:
+        """What has been retired since the last call."""
+        images, examples = np.concatenate([np.arange(0), *self._retired]), self._examples
+        self._retired, self._examples = [], []
+        records, numbers = self._records[images], self.problem.classes.numbers
+        records["image"] = self.problem.keys[images]
+        records["label"] = numbers[self.problem.labels[images]]
+        records["predicted"] = numbers[records["predicted"]]
+        return Findings(records, examples)

@@ -9,11 +9,11 @@ import numpy as np
 from nattack_core.kernels.device import HostArray
 
 RISK = 0.01
-MOST_DRAWS = 400
+MOST_DRAWS, MOST_CONFIRMING_DRAWS = 400, 1000
 # An example is tested against 55 % rather than 50 %, so that a recount finds a clear majority.
 EXAMPLE_SHARE = 0.55
 _HOPELESS = 0.1  # evidence under which an attempt is dropped; dropping adds no risk
-_ALTERNATIVES = np.array([0.65, 0.75, 0.85, 0.97])
+_ALTERNATIVES = np.array([0.61, 0.68, 0.78, 0.88, 0.97])
 
 Draw = Callable[[HostArray], HostArray]  # indices of the open cases to one fresh yes or no each
 
@@ -32,8 +32,7 @@ def _count(
     draw: Draw, allowed: HostArray, settled: Callable[[HostArray, HostArray], HostArray]
 ) -> tuple[HostArray, HostArray]:
     yes, no = np.zeros((2, len(allowed)), np.int64)
-    limit = np.minimum(allowed, MOST_DRAWS)
-    while len(cases := np.flatnonzero((yes + no < limit) & ~settled(yes, no))):
+    while len(cases := np.flatnonzero((yes + no < allowed) & ~settled(yes, no))):
         answers = draw(cases)
         yes[cases] += answers
         no[cases] += ~answers
@@ -42,13 +41,25 @@ def _count(
 
 def decide(draw: Draw, allowed: HostArray) -> tuple[HostArray, HostArray]:
     """1 where most answers are yes, -1 where most are no, 0 if too close; and the draws used."""
+    return _decide(draw, allowed, RISK)
 
+
+def _decide(draw: Draw, allowed: HostArray, risk_of_no: float) -> tuple[HostArray, HostArray]:
     def side(yes: HostArray, no: HostArray) -> HostArray:
-        sure_yes, sure_no = (evidence(a, b, 0.5) >= 1 / RISK for a, b in ((yes, no), (no, yes)))
+        sure_yes = evidence(yes, no, 0.5) >= 1 / RISK
+        sure_no = evidence(no, yes, 0.5) >= 1 / risk_of_no
         return np.asarray(sure_yes.astype(int) - sure_no)
 
-    yes, no = _count(draw, allowed, lambda yes, no: side(yes, no) != 0)
+    yes, no = _count(draw, np.minimum(allowed, MOST_DRAWS), lambda yes, no: side(yes, no) != 0)
     return side(yes, no), yes + no
+
+
+def audit(draw: Draw, count: int, claims: int) -> HostArray:
+    """As `decide`, for `count` of `claims` claims that most answers are yes.
+
+    If all of them hold, the chance that any is given -1 is at most RISK.
+    """
+    return _decide(draw, np.full(count, MOST_DRAWS), RISK / claims)[0]
 
 
 def confirm(draw: Draw, allowed: HostArray, attempt: HostArray) -> tuple[HostArray, HostArray]:
@@ -62,5 +73,5 @@ def confirm(draw: Draw, allowed: HostArray, attempt: HostArray) -> tuple[HostArr
         so_far = evidence(yes, no, EXAMPLE_SHARE)
         return np.asarray((so_far >= needed) | (so_far < _HOPELESS))
 
-    yes, no = _count(draw, allowed, settled)
+    yes, no = _count(draw, np.minimum(allowed, MOST_CONFIRMING_DRAWS), settled)
     return evidence(yes, no, EXAMPLE_SHARE) >= needed, yes + no

@@ -24,10 +24,16 @@ class Oracle:
         self.kind = "logits"  # of the untouched model's output
         self.randomised = connection.randomised
         self.rows_interact = connection.rows_interact
+        self.probe_scores: HostArray | None = None  # a callable's: (draws, probes, classes)
 
     @property
     def class_count(self) -> int:
         return max(2, self.width or 0)
+
+    @property
+    def reads(self) -> str:
+        before = self.searched.before
+        return f"the scores before {before}" if before else "the model's outputs"
 
     def search(self, fed: Array) -> Array:
         """float32 logits of preprocessed rows, on the device, for a strategy to learn from."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -46,7 +47,10 @@ class Prior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with Path(path).open("wb") as file:
-            np.savez_compressed(file, **{_MARK: np.array(FORMAT), **self.tables})  # type: ignore[arg-type]
+            self.write(file)
+
+    def write(self, file: IO[bytes]) -> None:
+        np.savez(file, **{_MARK: np.array(FORMAT), **self.tables})  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Prior:

@@ -13,7 +13,6 @@ import numpy as np
 
 from nattack_core.adapters.callables import connect_callable
 from nattack_core.adapters.classes import Classes
-from nattack_core.adapters.endpoint import Connection
 from nattack_core.adapters.images import Images, open_images
 from nattack_core.adapters.labels import read_labels, read_targets
 from nattack_core.adapters.onnx_model import OnnxModel
@@ -26,11 +25,13 @@ from nattack_core.oracle import Oracle
 
 @dataclass
 class Problem:
+    model: Any  # an OnnxModel or a callable
     images: Images
     oracle: Oracle
     classes: Classes
     labels: HostArray  # score columns, as are the targets and the rejecting class
-    labelled: bool  # if not, judging the clean images fills in the model's own predictions
+    labelled: bool  # if not, each label is -1 until the model's own prediction is filled in
+    keys: HostArray  # each image's index in the whole data set, which keys its noise
     targets: HostArray | None = None
     reject: int | None = None
 
@@ -80,12 +81,9 @@ def pose(
     for reading in _distinct(readings, model):
         stage, oracle = 0, None
         try:
-            connection, place = _connect(model, reading, device)
-            size = batch_size or default_batch_size(place, math.prod(reading.layout.item))
-            stage, oracle = 1, Oracle(connection, place, size)
-            with place.activate():
-                examine(oracle, reading)
-            stage, classes = 2, Classes(oracle.class_count, class_names, connection.classes)
+            stage, oracle = 1, open_oracle(model, reading, device, batch_size)
+            examine(oracle, reading)
+            stage, classes = 2, Classes(oracle.class_count, class_names, oracle.connection.classes)
             given = read_labels(labels, reading, classes)
         except InputError as error:
             failures.append((stage, error))
@@ -93,7 +91,8 @@ def pose(
             continue
         oracle.rows_sent += rows_sent
         columns = np.full(len(reading), -1) if given is None else given
-        problem = Problem(reading, oracle, classes, columns, labelled=given is not None)
+        keys = np.arange(len(reading))
+        problem = Problem(model, reading, oracle, classes, columns, given is not None, keys)
         problem.targets = read_targets(targets, reading, classes)
         problem.reject = _reject_column(reject_class, problem)
         return problem
@@ -109,14 +108,21 @@ def _distinct(readings: list[Images], model: Any) -> Iterator[Images]:
             yield reading
 
 
-def _connect(model: Any, images: Images, name: str) -> tuple[Connection, Device]:
-    def on(device: Device) -> tuple[Connection, Device]:
-        if isinstance(model, OnnxModel):
-            return model.connect(images.layout, device), device
-        return connect_callable(model, images, device), device
-
+def require_device_name(name: Any) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise InputError(f"device is {name!r}; give 'auto', 'cpu', 'cuda' or 'cuda:N'")
+
+
+def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -> Oracle:
+    """The model on the device `name`, yet to be examined."""
+
+    def on(device: Device) -> Oracle:
+        size = batch_size or default_batch_size(device, math.prod(images.layout.item))
+        if isinstance(model, OnnxModel):
+            return Oracle(model.connect(images.layout, device), device, size)
+        return Oracle(connect_callable(model, images, device), device, size)
+
+    require_device_name(name)
     if name == "cpu":
         return on(CPU)
     if name == "auto" and not isinstance(model, OnnxModel):

@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from nattack_core.kernels.device import HostArray
-from nattack_core.ledger import FLAT
 from nattack_core.prior import Prior
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A few broken images to show, as NCHW rows on the host."""
+
+    indices: HostArray
+    clean: HostArray
+    examples: HostArray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +27,7 @@ class Result:
 
     status: HostArray
     reason: HostArray
-    adversarial: Any
+    _adversarial: Any  # or a function that maps it from the disk
     queries: HostArray
     predicted: HostArray
     distance: HostArray
@@ -40,6 +48,18 @@ class Result:
     randomised: bool
     labelled: bool
     prior: Prior | None
+    class_names: dict[int, str] | None
+    samples: Samples | None
+    smaller: tuple[Result, ...] = ()  # at the run's other radii, the smallest first
+
+    @property
+    def adversarial(self) -> Any:
+        return self._adversarial() if callable(self._adversarial) else self._adversarial
+
+    @property
+    def by_radius(self) -> dict[float, Result]:
+        """The result at each radius asked for, the smallest first. The last is this one."""
+        return {result.eps: result for result in (*self.smaller, self)}
 
     @property
     def success(self) -> HostArray:
@@ -88,48 +108,25 @@ class Result:
             "single_draw_rate", "total_queries", "norm", "eps", "effective_eps", "strategy",
             "max_queries", "seed", "device", "scores", "randomised", "labelled",
         )  # fmt: skip
-        return {
+        summary = {
             "images": len(self.status),
             **{status: int((self.status == status).sum()) for status in statuses},
             "inconclusive_reasons": dict(Counter(self.reason[self.reason != ""].tolist())),
             **{name: getattr(self, name) for name in shown},
         }
+        if self.smaller:
+            varying = "eps", "effective_eps", *statuses, *shown[1:4]
+            points = [*(result.summary() for result in self.smaller), summary]
+            summary["curve"] = [{name: point[name] for name in varying} for point in points]
+        return summary
 
     def __repr__(self) -> str:
-        facts, correct = self.summary(), int(self.clean_correct.sum())
-        radius = _radius(self.effective_eps)
-        if radius != _radius(self.eps):
-            radius += f" ({_radius(self.eps)} requested)"
-        aim = "Reached the target for" if self.targets is not None else "Broke"
-        norm = {"linf": "Linf", "l2": "L2"}[self.norm]
-        own = "" if self.labelled else " (no labels: the model's own predictions stand in)"
-        lines = {"clean accuracy": f"{self.clean_accuracy:.1%} of {facts['images']} images{own}"}
-        if self.success_rate is not None:
-            lines["success rate"] = f"{self.success_rate:.1%}"
-        if self.single_draw_rate is not None:
-            lines["success rate"] += " (the model is randomised: wrong in most fresh draws)"
-            lines["single-draw rate"] = f"{self.single_draw_rate:.1%} (wrong in any one draw)"
-        if (span := self.robust_accuracy_range) is not None:
-            shares = " to ".join(f"{share:.1%}" for share in dict.fromkeys(span))
-            lines["robust accuracy"] = f"{shares} (an upper bound: more search may lower it)"
-        if reasons := facts["inconclusive_reasons"]:
-            lines["inconclusive"] = ", ".join(f"{n} with {why}" for why, n in reasons.items())
-        if FLAT in reasons and self.strategy != "boundary":
-            lines["inconclusive"] += (
-                "; for a model that gives only a class, try strategy 'boundary'"
-            )
-        lines["queries"] = f"{self.total_queries:,} in all, at most {self.max_queries:,} an image"
-        if facts["broken"]:
-            lines["queries"] += f"; median {np.median(self.queries[self.success]):g} to break one"
-        lines["search"] = f"{self.strategy} on {self.device}, reading {self.scores}"
-        head = (
-            f"{aim} {facts['broken']} of {correct} correctly classified images at {norm} {radius}."
-        )
-        return "\n".join([head, *(f"  {name:<17}{text}" for name, text in lines.items())])
+        from nattack_core.report.words import facts, headline
 
+        lines = (f"  {name:<17}{text}" for name, text in facts(self).items())
+        return "\n".join([headline(self), *lines])
 
-def _radius(eps: float) -> str:
-    levels = eps * 255
-    return (
-        f"{levels:.0f}/255" if abs(levels - round(levels)) < 1e-5 < levels < 255 else f"{eps:.4g}"
-    )
+    def _repr_html_(self) -> str:
+        from nattack_core.report.page import render_summary
+
+        return render_summary(self)

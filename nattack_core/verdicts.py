@@ -21,31 +21,39 @@ class TurnedOutRandomError(Exception):
     """A model that the probes took for deterministic gave two answers to one input."""
 
 
-def judge_clean(problem: Problem, ledger: Ledger) -> None:
-    """Evaluate the clean images, and close those that there is no point in attacking."""
-    oracle, device = problem.oracle, problem.device
-    for images in problem.images.chunks():
-        originals = problem.images.read(images, device)
-        ledger.store(images, originals)
-        pixels = to_pixels(originals)
-        if oracle.searched is oracle.connection.untouched:
-            raw = oracle.query(oracle.searched, oracle.connection.feed.apply(pixels))
-            searched, scores = oracle.as_logits(raw), oracle.as_verdict(raw)
-        else:
-            searched, scores = (
-                oracle.search(oracle.connection.feed.apply(pixels)),
-                oracle.judge(pixels),
-            )
-        ledger.clean_scores[images] = to_host(searched)
-        ledger.queries[images] = np.minimum(ledger.queries[images] + 1, ledger.budget)
+def judge_clean(
+    problem: Problem, ledger: Ledger, images: HostArray, originals: Array, *, right: bool = False
+) -> HostArray:
+    """Close the images that there is no point in attacking, unless they are known to be `right`.
+
+    Returns the clean logits, as a search reads them.
+    """
+    oracle, pixels = problem.oracle, to_pixels(originals)
+    raw = oracle.query(oracle.searched, oracle.connection.feed.apply(pixels))
+    ledger.queries[images] = np.minimum(ledger.queries[images] + 1, ledger.budget)
+    if right:
+        ledger.clean_correct[images], ledger.predicted[images] = True, problem.labels[images]
+    else:
+        untouched = oracle.searched is oracle.connection.untouched
+        scores = oracle.as_verdict(raw) if untouched else oracle.judge(pixels)
         if oracle.randomised:
-            _judge_by_majority(problem, ledger, images, pixels, scores)
+            _judge_by_majority(problem, ledger, images, _Poll(problem, pixels, scores))
         else:
             _judge_once(problem, ledger, images, scores)
-    ledger.clean_margin[:] = margins(
-        ledger.clean_scores, problem.goal, problem.targeted, problem.reject
-    )
-    ledger.margin[:] = ledger.clean_margin
+    logits = to_host(oracle.as_logits(raw))
+    lead = margins(logits, problem.goal[images], problem.targeted, problem.reject)
+    ledger.margin[images] = ledger.clean_margin[images] = lead
+    return logits
+
+
+def name_own_labels(problem: Problem) -> None:
+    """Fill in the model's own predictions, for all images at once."""
+    for images in problem.images.chunks():
+        poll = _Poll(problem, to_pixels(problem.images.read(images, problem.device)))
+        for _ in range(_LABEL_VOTES if problem.oracle.randomised else 1):
+            scores = poll.draw(np.arange(len(images)))
+        votes = poll.votes if problem.oracle.randomised else scores
+        problem.labels[images] = _best_class(votes, problem.reject)
 
 
 def _best_class(scores: HostArray, reject: int | None) -> HostArray:
@@ -54,34 +62,31 @@ def _best_class(scores: HostArray, reject: int | None) -> HostArray:
     )
 
 
+def standing(scores: HostArray, labels: HostArray) -> HostArray:
+    """1 where one evaluation is right, -1 where it is strictly wrong, 0 for a lost tie, or NaN."""
+    lead = np.sign(margins(scores, labels, False, None))
+    return np.where((lead == 0) & (scores.argmax(axis=1) == labels), 1, lead)
+
+
 def _judge_once(problem: Problem, ledger: Ledger, images: HostArray, scores: HostArray) -> None:
     labels = problem.labels
-    if not problem.labelled:
-        labels[images] = _best_class(scores, problem.reject)
-    lead = margins(scores, labels[images], False, None)
-    ledger.predicted[images] = scores.argmax(axis=1)
-    right = (lead >= 0) & (ledger.predicted[images] == labels[images])
-    ledger.clean_correct[images] = right
-    ledger.status[images[lead < 0]] = "already_wrong"
-    ledger.doubt(images[(lead == 0) & ~right], TIE)
-    ledger.doubt(images[np.isnan(lead)], NAN)
+    unnamed = labels[images] < 0
+    labels[images[unnamed]] = _best_class(scores[unnamed], problem.reject)
+    side = standing(scores, labels[images])
+    ledger.predicted[images], ledger.clean_correct[images] = scores.argmax(axis=1), side > 0
+    ledger.status[images[side < 0]] = "already_wrong"
+    ledger.doubt(images[side == 0], TIE)
+    ledger.doubt(images[np.isnan(side)], NAN)
 
 
-def _judge_by_majority(
-    problem: Problem,
-    ledger: Ledger,
-    images: HostArray,
-    pixels: Array,
-    scores: HostArray,
-) -> None:
-    poll = _Poll(problem, pixels, scores)
+def _judge_by_majority(problem: Problem, ledger: Ledger, images: HostArray, poll: _Poll) -> None:
     labels = problem.labels
-    if not problem.labelled:
-        for _ in range(_LABEL_VOTES):
-            if len(cases := np.flatnonzero(ledger.remaining(images) > 0)):
-                poll.draw(cases)
-                ledger.queries[images[cases]] += 1
-        labels[images] = _best_class(poll.votes, problem.reject)
+    unnamed = labels[images] < 0
+    for _ in range(_LABEL_VOTES):
+        if len(cases := np.flatnonzero(unnamed & (ledger.remaining(images) > 0))):
+            poll.draw(cases)
+            ledger.queries[images[cases]] += 1
+    labels[images[unnamed]] = _best_class(poll.votes[unnamed], problem.reject)
     side, used = majority.decide(
         lambda cases: poll.draw(cases).argmax(axis=1) == labels[images[cases]],
         ledger.remaining(images),
@@ -91,6 +96,8 @@ def _judge_by_majority(
     ledger.clean_correct[images] = side > 0
     ledger.status[images[side < 0]] = "already_wrong"
     ledger.doubt(images[side == 0], CLOSE)
+    if problem.targets is not None:  # an earlier vote named another label
+        ledger.doubt(images[labels[images] == problem.targets[images]], CLOSE)
     ledger.doubt(images[poll.saw_nan], NAN)
 
 

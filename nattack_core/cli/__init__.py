@@ -7,14 +7,17 @@ from collections.abc import Sequence
 
 import click
 
-from nattack_core.cli import attacking, inspecting
+from nattack_core.cli import attacking, inspecting, reviewing
+from nattack_core.cli.options import BAD_INPUT, INTERRUPTED
 from nattack_core.errors import InputError
-
-BAD_INPUT, INTERRUPTED = 2, 130
 
 
 @click.group(
-    commands=[attacking.run, attacking.compare, attacking.demo, inspecting.check, inspecting.bench],
+    commands=[
+        *(attacking.run, attacking.compare, attacking.demo),
+        *(inspecting.check, inspecting.bench),
+        *(reviewing.report, reviewing.verify, reviewing.transfer),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nattack-core")

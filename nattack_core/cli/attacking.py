@@ -14,6 +14,7 @@ from nattack_core import strategies
 from nattack_core.api import attack
 from nattack_core.cli import options
 from nattack_core.errors import InputError
+from nattack_core.runs.folder import REPORT
 from nattack_core.strategies.base import Strategy
 
 
@@ -21,23 +22,38 @@ from nattack_core.strategies.base import Strategy
 @options.model
 @click.argument("images")
 @options.images
-@click.option("--eps", type=options.NUMBER, help="The radius; 8/255 by default under linf.")
+@click.option("--eps", type=options.RADII, help="A radius or several; 8/255 by default under linf.")
 @options.strategy
 @options.search
-@click.option("--out", "run_dir", metavar="DIR", help="Save the run in this folder.")
+@click.option("--out", "run_dir", metavar="DIR", help="Save the run here. Repeat to resume.")
 @click.option("--prior", metavar="FILE", help="Start from what an earlier run's pilot learned.")
 @click.option("--save-prior", type=click.Path(dir_okay=False), help="Save what the pilot learned.")
+@click.option("--workers", type=int, help="Spread the run over this many local processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
+@click.option("--fail-under", type=options.NUMBER, help="Exit with 1 if robust accuracy is lower.")
 @options.as_json
-def run(as_json: bool, save_prior: str | None, **arguments: Any) -> None:
+def run(as_json: bool, save_prior: str | None, fail_under: float | None, **arguments: Any) -> int:
     """Attack MODEL, an ONNX file, on IMAGES: a folder, a picture, a .npy or a .npz file."""
     if save_prior and not Path(save_prior).parent.is_dir():
         raise InputError(f"the folder of {save_prior} does not exist; create it first")
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise InputError(f"--fail-under is {fail_under:g}; give a share from 0 to 1, such as 0.4")
+    if fail_under is not None and arguments["targets"] is not None:
+        raise InputError(
+            "a targeted run has no robust accuracy; leave out --fail-under or --targets"
+        )
     result = attack(**arguments)
     click.echo(json.dumps(result.summary()) if as_json else result)
+    if arguments["run_dir"] and not as_json:
+        click.echo(f"The report is {Path(arguments['run_dir'], REPORT)}")
     if save_prior:
         if result.prior is None:
             raise InputError(f"{result.strategy} learns no prior; leave --save-prior out")
         result.prior.save(save_prior)
+    if fail_under is not None and (accuracy := result.robust_accuracy or 0) < fail_under:
+        click.echo(f"failed: robust accuracy is {accuracy:g}, under {fail_under:g}", err=True)
+        return options.CHECK_FAILED
+    return 0
 
 
 @click.command()

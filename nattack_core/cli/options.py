@@ -14,6 +14,7 @@ import click
 from nattack_core.adapters.onnx_model import OnnxModel
 
 Command = Callable[..., Any]
+CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -52,6 +53,7 @@ def _constant(text: str) -> tuple[str, Any]:
 
 NUMBER = Parsed("number", _fraction, "8/255 or 0.03")
 NUMBERS = Parsed("numbers", _each(_fraction), "0.49,0.48,0.45")
+RADII = Parsed("numbers", _each(_fraction), "8/255, 0.03 or 2/255,4/255")
 COUNTS = Parsed("numbers", _each(int), "1,16,256")
 SIZE = Parsed("size", _size, "224 or 224x224")
 CONSTANT = Parsed("name=value", _constant, "temperature=1.0")
@@ -83,12 +85,16 @@ picture_folder = click.option(
 )
 strategy = click.option("--strategy", default="auto", show_default=True, help="The search to run.")
 
-model = stacked(
-    click.argument("model"),
+preprocessing = stacked(
     click.option("--mean", type=NUMBERS, help="The model is fed (pixels * scale - mean) / std."),
     click.option("--std", type=NUMBERS, help="As --mean: one number, or one a channel."),
     click.option("--scale", type=NUMBER, default=1.0, help="255 if the model takes 0 to 255."),
     click.option("--channels", default="rgb", help="The model's channel order: rgb or bgr."),
+)
+
+model = stacked(
+    click.argument("model"),
+    preprocessing,
     click.option("--scores", default="logits", help="'outputs' never reads before a Softmax."),
     click.option("--input", help="The input that takes the image, if there are several."),
     click.option("--output", help="The output that holds the scores, if there are several."),

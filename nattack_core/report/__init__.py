@@ -1,1 +1,1 @@
-"""Figures."""
+"""A Result in words, figures and HTML."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from nattack_core.kernels.device import HostArray
+from nattack_core.report.statistics import success_curve
 
 Curves = Mapping[
     str, HostArray
@@ -18,13 +19,11 @@ Curves = Mapping[
 
 
 def draw_success(axes: Axes, curves: Curves, budget: int) -> None:
-    spent = np.unique(np.geomspace(1, max(budget, 2), 400).round())
     for name, queries in curves.items():
-        shares = np.searchsorted(queries, spent, "right") / max(len(queries), 1)
-        axes.step(spent, shares, where="post", label=name)
+        axes.step(*success_curve(queries, budget), where="post", label=name)
     axes.set(
         xscale="log",
-        xlim=(1, spent[-1]),
+        xlim=(1, max(budget, 2)),
         ylim=(0, 1.02),
         xlabel="queries an image",
         ylabel="broken",
@@ -45,4 +44,20 @@ def save_success_curves(path: Path, panels: Mapping[str, tuple[Curves, int]]) ->
         axes = figure.add_subplot(rows, columns, place, title=title)
         draw_success(axes, curves, budget)
     figure.axes[0].legend(frameon=False)
+    figure.savefig(path)
+
+
+def save_transfer_matrix(
+    path: Path, rates: HostArray, sources: Sequence[str], targets: Sequence[str]
+) -> None:
+    """rates: (sources, targets) shares, NaN where there was nothing to replay."""
+    size = 3.2 + 0.65 * len(targets), 2.4 + 0.45 * len(sources)
+    figure = Figure(size, dpi=100, layout="constrained")
+    axes = figure.add_subplot(xlabel="replayed against", ylabel="examples made for")
+    axes.imshow(rates, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    axes.set_yticks(range(len(sources)), sources, parse_math=False)
+    axes.set_xticks(range(len(targets)), targets, parse_math=False, rotation=35, ha="right")
+    for (row, column), rate in np.ndenumerate(rates):
+        text, colour = "–" if np.isnan(rate) else f"{rate:.0%}", "white" if rate > 0.55 else "black"
+        axes.text(column, row, text, color=colour, ha="center", va="center")
     figure.savefig(path)

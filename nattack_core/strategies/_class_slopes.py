@@ -54,7 +54,7 @@ class ClassSlopes:
             zip(known[known < now].tolist(), now[known < now].tolist(), strict=True)
         ):
             slopes = self._table[new] if old < 0 else self._table[new] - self._table[old]
-            yield which[(known == old) & (now == new)], slopes
+            yield which[(known == old) & (now == new)], slopes * np.float32(slots.task.pixel_radius)
 
     def learn(
         self,
@@ -85,5 +85,6 @@ class ClassSlopes:
         self._unknown *= (1 - (gains * moves).sum(axis=0)).clip(0.1, 1)
         if slots.ends_stage:
             slopes = self._covariance.from_coefficients(self._coefficients)
+            slopes /= np.float32(slots.task.pixel_radius)  # so that they serve any radius
             self._table[int(stage_of(slots.pilot_step + 1)) :] = slopes
             slots.learn(_NAME, to_host(slopes))

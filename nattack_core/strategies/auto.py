@@ -40,7 +40,6 @@ class AutoState:
     age: HostArray  # rows since the last start
     lowest: HostArray
     curves: HostArray  # `lowest` at each of _MARKS
-    clean_scores: HostArray
     turn: HostArray  # (slots,): the member that asks next
 
 
@@ -75,12 +74,11 @@ class Auto(Strategy[AutoState]):
             age=np.zeros(table, np.int64),
             lowest=np.zeros(table),
             curves=np.zeros((*table, len(_MARKS))),
-            clean_scores=np.zeros((slots.capacity, slots.task.class_count), np.float32),
             turn=np.zeros(slots.capacity, np.int64),
         )
 
     def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        state.asked[new], state.age[new], state.clean_scores[new] = 0, 0, scores
+        state.asked[new], state.age[new] = 0, 0
         state.turn[new] = GUIDED if _is_small(slots.task) else WAVES
         self._start_members(state, slots, new)
 
@@ -98,7 +96,7 @@ class Auto(Strategy[AutoState]):
         which = which[state.age[which, state.turn[which]] == 0]
         for index, member, own, view, mask in self._members(state, slots, which):
             new = which[mask]
-            member.start(own, view, new, state.clean_scores[new])
+            member.start(own, view, new, slots.clean_scores[new])
             state.lowest[new, index] = slots.clean_margin[new]
             state.curves[new, index] = slots.clean_margin[new, None]
 

@@ -50,7 +50,7 @@ class Averaging(Strategy[AveragingState]):
     """
 
     reach: float = 3.0
-    horizon: int = 4000
+    horizon: int = 15000
     grey_share: float = 0.35
     cells: tuple[int, ...] = (4, 2)
 

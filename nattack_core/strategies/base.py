@@ -67,11 +67,13 @@ class Slots:
         self.task, self.capacity, self.prior = task, capacity, prior
         self.pilot_step: int | None = None  # set while the pilot's images run in lockstep
         self.clean = self.zeros()  # on the device; the rest is on the host
-        self.image = np.full(capacity, -1)  # index in the data set, or -1 while free
+        self.image = np.full(capacity, -1)  # index among the engine's images, or -1 while free
+        self.key = np.zeros(capacity, np.int64)  # index in the whole data set
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
         self.steps = np.zeros(capacity, np.int64)  # steps taken so far
         self.goal = np.zeros(capacity, np.int32)  # the label, or the target if there is one
         self.clean_margin = np.zeros(capacity, np.float32)
+        self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
 
     def zeros(self, *shape: int) -> Array:
         """A float32 array on the device with a leading slot axis; image-shaped by default."""
@@ -83,7 +85,7 @@ class Slots:
 
     def bits(self, slots: HostArray, draws: HostArray, lanes: int, stream: int = 0) -> HostArray:
         """(len(slots), lanes) random uint64, fixed by the seed, the image and the draw's number."""
-        keys = self.image[slots, None], draws[:, None], np.arange(lanes) + (stream << 32)
+        keys = self.key[slots, None], draws[:, None], np.arange(lanes) + (stream << 32)
         return keyed_bits(self.task.seed, *keys)
 
     def uniforms(self, batch: Batch, lanes: int) -> HostArray:

@@ -23,6 +23,7 @@ _WINDOWS = np.array([0.4, 0.65, 1.0, 1.6])
 _STRENGTHS = np.array([1, 2, 0, 4], np.float32)  # under L2; under L∞ only the first
 _OPTIONS = 8
 _OWN_WAVES, _SHARED_WAVES = 8, 32  # each is (merit, down, across, colour)
+_EVEN_TRIES = 6  # credited to each option at first, so that early luck does not lock one in
 _MOST_LISTS = 1024
 _FAR = 100  # radii, which the projection cuts back
 
@@ -53,10 +54,10 @@ class Waves(Strategy[WavesState]):
     count as. fade: the share of an image's own rewards that is kept, a row.
     """
 
-    whole: int = 6
+    whole: int = 4
     reach: float = 10.0
     greed: float = 3.5
-    trust: float = 40.0
+    trust: float = 10.0
     fade: float = 0.99
     shrink: float = 0.42
 
@@ -67,7 +68,10 @@ class Waves(Strategy[WavesState]):
         rewards[0] = np.arange(_OPTIONS) < np.array(counts)[:, None]
         rewards[0, COLOUR, 1:] *= 0.6
         lists = task.class_count if _by_target(task) else 1
-        return {"wave_rewards": rewards, "waves": np.zeros((lists, _SHARED_WAVES, 4), np.float32)}
+        return {
+            "wave_rewards": _EVEN_TRIES * rewards,
+            "waves": np.zeros((lists, _SHARED_WAVES, 4), np.float32),
+        }
 
     def population(self, state: WavesState, slots: Slots, live: HostArray) -> HostArray:
         """A population's gains are merged, and its first row measures the merger: few rows do not pay."""

@@ -1,4 +1,3 @@
-import csv
 import json
 
 import numpy as np
@@ -93,23 +92,21 @@ def test_bad_input_gets_one_line_and_status_2(arguments, message):
     assert message in ran.err
 
 
-def test_out_saves_plain_files_and_overwrites_nothing(tmp_path):
-    (folder := tmp_path / "images").mkdir()
-    for name, grey in zip(["=1+1.png", "a.png"], pictures(2, 6, 6, dtype=np.uint8), strict=True):
-        Image.fromarray(grey).save(folder / name)
-    path, out = linear_graph(tmp_path / "m.onnx", (1, 6, 6)), tmp_path / "run"
-    ran = nattack("run", path, folder, "--eps", "0.3", "--out", out, "--json")
-    assert json.loads((out / "summary.json").read_text()) == {"format": 1, **json.loads(ran.out)}
-    rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
-    assert [(row["file"], row["status"]) for row in rows] == [
-        ("./=1+1.png", "broken"),
-        ("a.png", "broken"),
-    ]
-    saved = np.load(out / "adversarial.npy")
-    np.testing.assert_array_equal(saved, attack(path, folder, eps=0.3).adversarial)
-    again = nattack("run", path, folder, "--out", out)
-    assert (again.status, "not empty" in again.err) == (2, True)
-    np.testing.assert_array_equal(np.load(out / "adversarial.npy"), saved)
+@pytest.mark.parametrize(("least", "status"), [("0.01", 0), ("0.95", 1), ("40", 2)])
+def test_fail_under_sets_the_exit_status(least, status):
+    ran = nattack(
+        "run", demo.MODEL, demo.IMAGES, "--max-queries", 9, "--fail-under", least, "--json"
+    )
+    assert ran.status == status
+    assert status == 2 or 0.01 < json.loads(ran.out)["robust_accuracy"] < 0.95
+
+
+def test_inconclusive_images_count_against_fail_under(tmp_path):
+    flat = linear_graph(tmp_path / "m.onnx", (1, 28, 28), np.zeros((784, 10), np.float32))
+    np.save(tmp_path / "x.npy", pictures(4, 1, 28, 28))
+    assert nattack("run", flat, tmp_path / "x.npy", "--fail-under", 0.1).status == 1
+    aimed = nattack("run", flat, tmp_path / "x.npy", "--fail-under", 0.1, "--targets", 3)
+    assert (aimed.status, "no robust accuracy" in aimed.err) == (2, True)
 
 
 def test_compare_runs_each_strategy_and_draws(tmp_path):

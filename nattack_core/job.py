@@ -1,0 +1,59 @@
+"""What one engine is asked to do."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nattack_core.ball import Ball
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import HostArray
+from nattack_core.kernels.noise import keyed_bits
+from nattack_core.prior import Prior
+from nattack_core.problem import Problem
+from nattack_core.strategies.base import Strategy, Task
+
+MAX_STEP_VALUES = 2**29  # 2 GB of float32
+# What is learned across images comes from these few, drawn by the seed and run in lockstep. Step t
+# of any image uses what they knew at step t, so neither budget nor sharding changes a search.
+PILOT_IMAGES, PILOT_VALUES = 64, 2**24
+
+
+@dataclass(frozen=True)
+class Job:
+    ball: Ball
+    strategy: Strategy[Any]
+    budget: int
+    seed: int
+    prior: Prior | None  # without one, the pilot learns it
+    images: HostArray  # those to decide
+    pilot: HostArray = field(default_factory=lambda: np.arange(0))
+    known_right: bool = False  # the clean images have been judged before
+    spent: HostArray | int = 0  # the queries that each image has used before
+
+    def task(self, problem: Problem) -> Task:
+        ball = self.ball
+        return Task(
+            problem.device, problem.images.layout.chw, ball.norm, ball.radius, ball.grid, self.seed,
+            problem.classes.count, problem.targeted, problem.reject, problem.oracle.randomised,
+        )  # fmt: skip
+
+    def fitted_to(self, problem: Problem) -> Job:
+        """With the strategy that suits the problem, and a pilot if it needs one."""
+        task = self.task(problem)
+        strategy = self.strategy.suited_to(task)
+        if strategy.first_population * task.size > MAX_STEP_VALUES:
+            raise InputError(
+                f"a population of {strategy.first_population} images of shape {task.shape} exceeds "
+                "the limit of 2 GB; use a smaller population or smaller images"
+            )
+        learned, count = strategy.initial_prior(task), 0
+        if self.prior is not None:
+            self.prior.require_fit(learned)
+        elif learned:
+            count = min(PILOT_IMAGES, PILOT_VALUES // task.size)
+        pilot = keyed_bits(self.seed, problem.keys).argsort()[:count]
+        return dataclasses.replace(self, strategy=strategy, pilot=pilot)

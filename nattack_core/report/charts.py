@@ -1,0 +1,46 @@
+"""The page's two charts, as coordinates from 0 to 1 for its template to draw."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nattack_core.report import words
+from nattack_core.report.statistics import success_curve
+
+if TYPE_CHECKING:
+    from nattack_core.result import Result
+
+
+@dataclass(frozen=True)
+class Chart:
+    across: str
+    up: str
+    ticks: list[tuple[float, str]]
+    points: list[tuple[float, float]]
+    marked: bool = False
+
+
+def by_queries(result: Result) -> Chart:
+    spent, shares = success_curve(result.queries_to_success, result.max_queries)
+    span, points = math.log10(spent[-1]), [(0.0, 0.0)]
+    for queries, share in zip(spent.tolist(), shares.tolist(), strict=True):
+        if share != points[-1][1] or queries == spent[-1]:
+            points += [(math.log10(queries) / span, y) for y in (points[-1][1], share)]
+    ticks = [(power / span, f"{10**power:,}") for power in range(int(span * 0.85) + 1)]
+    ticks = [*ticks[:: 1 + len(ticks) // 6], (1, f"{spent[-1]:,.0f}")]
+    return Chart("queries an image", "broken, of those classified correctly", ticks, points)
+
+
+def by_radius(result: Result) -> Chart:
+    """Inconclusive images count against the model, as in `robust_accuracy`."""
+    targeted = result.targets is not None
+    points, ticks = [(0.0, 0 if targeted else result.clean_accuracy)], [(0.0, "0")]
+    for other in result.by_radius.values():
+        place = other.effective_eps / result.effective_eps
+        points.append((place, (other.success_rate if targeted else other.robust_accuracy) or 0))
+        if place == 1 or ticks[-1][0] + 0.1 < place < 0.9:
+            ticks.append((place, words.radius(other.effective_eps)))
+    up = "reached the target" if targeted else "robust accuracy, an upper bound"
+    return Chart(f"{words.NORMS[result.norm]} radius", up, ticks, points, marked=True)

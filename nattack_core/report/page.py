@@ -1,0 +1,149 @@
+"""report.html, and a Result in a notebook. The templates escape every value."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+from markupsafe import escape
+
+from nattack_core.report import charts, gallery, words
+from nattack_core.report.statistics import interval
+
+if TYPE_CHECKING:
+    from nattack_core.result import Result
+
+_LONGEST_NAME = 60
+# With the gallery's limit, these keep any page under 5 MB.
+_IMAGE_TABLE_BYTES, _CLASS_TABLE_BYTES = 3_000_000, 400_000
+_STATUSES = ("broken", "not_broken", "already_wrong", "inconclusive")
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("nattack_core.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render_summary(result: Result) -> str:
+    return _templates().get_template("summary.html").render(_common(result, samples=3))
+
+
+def render_report(result: Result, provenance: Mapping[str, str], command: str) -> str:
+    total, classes = len(result.status), np.unique(result.labels)
+    return _templates().get_template("report.html").render(
+        _common(result, samples=12),
+        finding=words.finding(result),
+        trend=words.trend(result),
+        figures=list(_figures(result)),
+        counts={status.replace("_", " "): (result.status == status).sum() for status in _STATUSES},
+        radii=[_radius_row(other) for other in result.by_radius.values()],
+        class_count=len(classes),
+        classes=_table((_class_row(result, c) for c in classes.tolist()), _CLASS_TABLE_BYTES),
+        images=_table(_image_rows(result), _IMAGE_TABLE_BYTES),
+        total=total,
+        provenance=provenance,
+        command=command,
+    )  # fmt: skip
+
+
+def _common(result: Result, samples: int) -> dict[str, Any]:
+    return {
+        "result": result,
+        "headline": words.headline(result),
+        "facts": words.facts(result),
+        "by_queries": charts.by_queries(result),
+        "by_radius": charts.by_radius(result) if result.smaller else None,
+        "gallery": list(gallery.entries(result.samples, samples)),
+        "name_of": functools.partial(_class_name, result),
+        "short": _short,
+    }
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:20]}…{name[21 - _LONGEST_NAME :]}"
+
+
+def _class_name(result: Result, number: int) -> str:
+    return _short(result.class_names[number]) if result.class_names else str(number)
+
+
+def _span(least: int, most: int, total: int) -> str:
+    return f"{interval(least, total)[0]:.1%} to {interval(most, total)[1]:.1%}"
+
+
+def _robust_span(result: Result) -> str:
+    standing, unclear = (int((result.status == s).sum()) for s in ("not_broken", "inconclusive"))
+    return _span(standing, standing + unclear, len(result.status))
+
+
+def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
+    """Title, value and interval."""
+    right, broken = int(result.clean_correct.sum()), int(result.success.sum())
+    if result.labelled:
+        yield (
+            "Clean accuracy",
+            f"{result.clean_accuracy:.1%}",
+            _span(right, right, len(result.status)),
+        )
+    if result.targets is None:
+        yield "Robust accuracy, an upper bound", words.robust_accuracy(result), _robust_span(result)
+    if right:
+        yield "Success rate", f"{result.success_rate:.1%}", _span(broken, broken, right)
+
+
+def _radius_row(result: Result) -> list[str]:
+    row = [
+        words.radius(result.eps),
+        words.radius(result.effective_eps),
+        f"{result.success.sum():,}",
+    ]
+    return row + (
+        [words.robust_accuracy(result), _robust_span(result)] if result.targets is None else []
+    )
+
+
+def _class_row(result: Result, number: int) -> list[Any]:
+    members = result.labels == number
+    status, queries = result.status[members], result.queries[members]
+    counts = [int((status == name).sum()) for name in _STATUSES]
+    median = f"{np.median(queries[status == 'broken']):,.0f}" if counts[0] else ""
+    standing = [f"{counts[1] / len(status):.1%}"] if result.targets is None else []
+    return [_class_name(result, number), len(status), *counts, *standing, median]
+
+
+def _image_rows(result: Result) -> Iterator[list[Any]]:
+    columns = result.status, result.reason, result.labels, result.predicted, result.queries
+    rows = zip(*(column.tolist() for column in (*columns, result.distance)), strict=True)
+    for index, (status, reason, label, predicted, queries, distance) in enumerate(rows):
+        yield [
+            index,
+            *([_short(result.names[index])] if result.names else []),
+            status.replace("_", " ") + (f": {reason}" if reason else ""),
+            _class_name(result, label),
+            *([] if result.targets is None else [_class_name(result, result.targets[index])]),
+            _class_name(result, predicted),
+            queries,
+            words.radius(distance) if distance else "",
+        ]
+
+
+def _table(rows: Iterable[list[Any]], most_bytes: int) -> list[str]:
+    """As many rows as fit, as escaped HTML. A template would be several times slower."""
+    lines = []
+    for cells in rows:
+        line = "<tr><td>" + "<td>".join(
+            [escape(c) if isinstance(c, str) else str(c) for c in cells]
+        )
+        if (most_bytes := most_bytes - len(line.encode("utf-8", "backslashreplace")) - 1) < 0:
+            break
+        lines.append(line)
+    return lines

@@ -1,0 +1,24 @@
+"""Intervals and curves."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nattack_core.kernels.device import HostArray
+
+_Z = 1.959964  # for 95 %
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's 95 % interval for a share."""
+    centre = count + _Z**2 / 2
+    reach = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
+    return max(0, (centre - reach) / (total + _Z**2)), min(1, (centre + reach) / (total + _Z**2))
+
+
+def success_curve(queries: HostArray, budget: int) -> tuple[HostArray, HostArray]:
+    """Query counts up to the budget, and the share of the sorted `queries` within each."""
+    spent = np.unique(np.geomspace(1, max(budget, 2), 400).round())
+    return spent, np.searchsorted(queries, spent, "right") / max(len(queries), 1)

@@ -1,0 +1,65 @@
+"""The state of a run: what has been decided at each radius, and what that cost."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nattack_core.kernels.device import HostArray
+from nattack_core.ledger import RECORD
+from nattack_core.prior import Prior
+from nattack_core.runs.setup import Setup
+from nattack_core.runs.work import Delivery
+
+
+class Book:
+    """Level 0 is the largest radius. An image reaches the next level by being broken in this one."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.records = np.zeros((len(setup.eps), setup.layout.count), RECORD)
+        self.budget = self.rows_sent = 0
+        self.devices: list[str] = []
+        self.strategy, self.randomised = "", False
+        self.prior: Prior | None = None
+        self.pilot_cut = False
+
+    def begin(self, budget: int, strategy: str, randomised: bool) -> None:
+        """A larger budget reopens the unbroken images. Finding the model randomised voids all."""
+        status, void = self.records["status"], randomised and not self.randomised
+        if void:
+            status[:] = ""
+        elif budget > self.budget:
+            status[np.isin(status, ("not_broken", "inconclusive"))] = ""
+        if void or (budget > self.budget and self.pilot_cut):
+            self.prior, self.pilot_cut = None, False
+        self.budget, self.strategy, self.randomised = budget, strategy, randomised
+
+    def enter(self, level: int, delivery: Delivery) -> None:
+        """The delivery's records must be of open images."""
+        records = delivery.findings.records
+        self.records[level, records["image"]] = records
+        self.rows_sent += delivery.rows_sent
+        if delivery.device not in self.devices:
+            self.devices.append(delivery.device)
+        if delivery.prior is not None:
+            self.prior, self.pilot_cut = delivery.prior, delivery.pilot_cut
+
+    def open_images(self, level: int) -> HostArray:
+        status = self.records["status"]
+        return np.flatnonzero((status[level] == "") & (status[:level] == "broken").all(axis=0))
+
+    @property
+    def unfinished(self) -> int:
+        return len(
+            np.unique(np.concatenate([self.open_images(k) for k in range(len(self.records))]))
+        )
+
+    def table(self, level: int) -> HostArray:
+        """A record for every image. One that a larger radius did not break is not searched again."""
+        table: HostArray = self.records[level].copy()
+        if level:
+            above = self.table(level - 1)
+            skipped = above["status"] != "broken"
+            above["queries"], above["margin"][above["clean_correct"]] = 0, np.nan
+            table[skipped] = above[skipped]
+        return table

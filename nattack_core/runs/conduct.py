@@ -1,0 +1,101 @@
+"""Take a run from wherever its book stands to its end, one radius after another."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from nattack_core.ball import Ball
+from nattack_core.job import Job
+from nattack_core.kernels.device import HostArray
+from nattack_core.ledger import Findings
+from nattack_core.problem import Problem
+from nattack_core.runs.book import Book
+from nattack_core.runs.examples import Examples
+from nattack_core.runs.work import Crew, Delivery
+from nattack_core.verdicts import TurnedOutRandomError
+
+
+@dataclasses.dataclass
+class Conductor:
+    problem: Problem
+    job: Job  # as the user asked, for all images at the largest radius
+    balls: Sequence[Ball]
+    book: Book
+    examples: Sequence[Examples]
+    crew: Crew
+    progress: bool | None
+
+    def run(self) -> None:
+        oracle, book = self.problem.oracle, self.book
+        oracle.randomised |= book.randomised
+        try:
+            self._all_radii(0)
+        except TurnedOutRandomError as error:
+            # Every verdict so far rests on single draws. The queries stay spent.
+            spent, (images, queries) = book.records[0]["queries"].copy(), error.args
+            spent[images] = np.maximum(spent[images], queries)
+            oracle.randomised = True
+            if not self.problem.labelled and not self.problem.targeted:
+                self.problem.labels[:] = -1
+            self._all_radii(spent)
+
+    def _all_radii(self, spent: HostArray | int) -> None:
+        problem, book, job = self.problem, self.book, self.job
+        book.begin(job.budget, job.fitted_to(problem).strategy.name, problem.oracle.randomised)
+        self._one_radius(0, dataclasses.replace(job, prior=job.prior or book.prior, spent=spent))
+        # Smaller radii need neither a pilot nor a second opinion on the clean images.
+        prior = job.prior or (book.prior and book.prior.final())
+        problem.labels[:] = problem.classes.columns(book.records[0]["label"], "the labels")
+        for level, ball in list(enumerate(self.balls))[1:]:
+            self._one_radius(
+                level, dataclasses.replace(job, ball=ball, prior=prior, known_right=True)
+            )
+
+    def _one_radius(self, level: int, job: Job) -> None:
+        book, images = self.book, self.book.open_images(level)
+        job = dataclasses.replace(job, images=images).fitted_to(self.problem)
+        if not len(images) and not len(job.pilot):
+            return
+        with self._bar(level, len(images)) as show:
+
+            def deliver(delivery: Delivery) -> None:
+                delivery.findings = _only_open(delivery.findings, book.records[level]["status"])
+                book.enter(level, delivery)
+                self.examples[level].keep(delivery.findings.examples)
+                show(len(delivery.findings.records))
+
+            self.crew(self.problem, job, deliver)
+
+    @contextlib.contextmanager
+    def _bar(self, level: int, count: int) -> Iterator[Callable[[int], None]]:
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        if not (on_terminal if self.progress is None else self.progress):
+            yield lambda _: None
+            return
+        from tqdm import tqdm
+
+        book = self.book
+        done = int((book.records[level]["status"] != "").sum())
+        title = f"radius {level + 1} of {len(self.balls)}" if len(self.balls) > 1 else None
+        with tqdm(total=done + count, initial=done, unit="image", desc=title, miniters=0) as bar:
+
+            def show(more: int) -> None:
+                bar.set_postfix_str(f"{book.rows_sent:,} queries on {book.devices[-1]}", False)
+                bar.update(more)
+
+            yield show
+
+
+def _only_open(findings: Findings, status: HostArray) -> Findings:
+    """A pilot that runs again meets images that were decided before. Those verdicts stand."""
+    records = findings.records[status[findings.records["image"]] == ""]
+    broken, examples = set(records["image"][records["status"] == "broken"].tolist()), []
+    for images, rows in findings.examples:
+        if len(kept := [at for at, image in enumerate(images.tolist()) if image in broken]):
+            examples.append((images[kept], rows if len(kept) == len(images) else rows[kept]))
+    return Findings(records, examples)

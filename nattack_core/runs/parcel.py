@@ -1,0 +1,132 @@
+"""What a worker is sent, and what it does with it. No disk is shared."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.arrays import adopt, converter_to
+from nattack_core.adapters.images import Images
+from nattack_core.adapters.onnx_model import OnnxModel
+from nattack_core.errors import InputError
+from nattack_core.examine import OWN_PROBES, examine
+from nattack_core.job import Job
+from nattack_core.kernels.device import HostArray, NoGpuError, device_of, gpu, to_host
+from nattack_core.oracle import Oracle
+from nattack_core.problem import Problem, open_oracle
+from nattack_core.runs.versions import own_version
+from nattack_core.runs.work import Delivery, work
+
+
+class Parcel:
+    """The model and all else that a run's shards have in common. It opens once a worker thread."""
+
+    def __init__(self, problem: Problem, device: str, batch_size: int | None, local: bool) -> None:
+        model, images = problem.model, problem.images
+        self.version, self.device, self.batch_size, self.local = (
+            own_version(),
+            device,
+            batch_size,
+            local,
+        )
+        self.layout, self.dtype, self.classes = images.layout, images.dtype, problem.classes
+        self.reject, self.labelled = problem.reject, problem.labelled
+        # In the user's type of array, which is what a callable takes.
+        self.first_items = images.convert(images.fetch(np.arange(min(len(images), OWN_PROBES))))
+        self.model, self.files = model, {}
+        if isinstance(model, OnnxModel):
+            self.model = {**model.settings, "threads": model.threads}
+            self.files = {name: path.read_bytes() for name, path in model.files.items()}
+        self._opened: dict[int, tuple[Oracle, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_opened": {}}
+
+    def images(self, items: Any) -> Images:
+        home = device_of(adopt(self.first_items, "the images"))
+        layout, rows = dataclasses.replace(self.layout, count=len(items)), home.put(items)
+        convert = converter_to(self.first_items)
+        return Images(layout, self.dtype, lambda at: rows[home.put(at)], rows.shape, home, convert)
+
+    def oracle(self, cores: int) -> Oracle:
+        if (thread := threading.get_ident()) not in self._opened:
+            if own_version() != self.version:
+                raise InputError(
+                    f"a worker has nattack-core {own_version()}, not {self.version}; install the same"
+                )
+            model, folder = self._unpack(cores) if self.files else (self.model, None)
+            images = self.images(adopt(self.first_items, "the images"))
+            oracle = open_oracle(model, images, self._own_device(), self.batch_size)
+            examine(oracle, images)
+            self._opened[thread] = oracle, folder
+        return self._opened[thread][0]
+
+    def _unpack(self, cores: int) -> tuple[OnnxModel, Any]:
+        folder = tempfile.TemporaryDirectory(prefix="nattack-", dir=_worker().local_directory)
+        for name, content in self.files.items():
+            path = Path(folder.name, name).resolve()
+            if not path.is_relative_to(Path(folder.name).resolve()):
+                raise InputError(f"the weights {name} lie outside the model's folder; move them in")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        settings = {**self.model, "threads": self.model["threads"] or cores}
+        return OnnxModel(Path(folder.name, next(iter(self.files))), **settings), folder
+
+    def _own_device(self) -> str:
+        """The workers of a local cluster take the GPUs in turn."""
+        if not (self.local and self.files and self.device in ("auto", "cuda")):
+            return self.device
+        try:
+            count = gpu(0).xp.cuda.runtime.getDeviceCount()
+        except NoGpuError:
+            return self.device
+        return f"cuda:{int(_worker().name) % count}"
+
+
+def _worker() -> Any:
+    from distributed import get_worker
+
+    return get_worker()
+
+
+class Shard:
+    """Some images of a job. Not a dataclass, which Dask would search for futures."""
+
+    def __init__(
+        self, problem: Problem, job: Job, keys: HostArray, threads: dict[str, int]
+    ) -> None:
+        self.keys, self.items = keys, to_host(problem.images.fetch(keys))
+        self.labels, self.randomised = problem.labels[keys], problem.oracle.randomised
+        self.targets = None if problem.targets is None else problem.targets[keys]
+        self.spent = np.broadcast_to(job.spent, len(problem.keys))[keys]
+        self.threads = threads  # for each worker, how many threads share its machine
+
+
+def attack_shard(parcel: Parcel, job: Job, shard: Shard) -> tuple[list[Delivery], float]:
+    """What the engine delivers, and the seconds that it took. A job with a pilot runs only that."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    oracle = parcel.oracle(max(1, cores // shard.threads.get(_worker().address, 1)))
+    oracle.randomised |= shard.randomised
+    problem = Problem(
+        parcel.model, parcel.images(shard.items), oracle, parcel.classes, shard.labels.copy(),
+        parcel.labelled, shard.keys, shard.targets, parcel.reject,
+    )  # fmt: skip
+    everyone = np.arange(len(shard.keys))
+    pilot, images = (everyone, everyone[:0]) if len(job.pilot) else (everyone[:0], everyone)
+    job = dataclasses.replace(job, images=images, pilot=pilot, spent=shard.spent)
+    deliveries: list[Delivery] = []
+    start = time.perf_counter()
+    with oracle.device.activate():
+        work(problem, job, deliveries.append)
+        for findings in (delivery.findings for delivery in deliveries):
+            findings.examples = [(keys, to_host(rows)) for keys, rows in findings.examples]
+    return deliveries, time.perf_counter() - start
