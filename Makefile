@@ -24,7 +24,7 @@ lint: $(VENV)/.dev
 
 test-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m pytest --gpu tests/kernels tests/test_on_gpu.py
-	$(GPU_PYTHON) -m pytest --gpu benchmarks/test_gpu_throughput.py
+	$(GPU_PYTHON) -m benchmarks.engine
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m pytest benchmarks/test_throughput.py

@@ -4,23 +4,15 @@ python -m benchmarks.arithmetic
 """
 
 import time
-from unittest import mock
 
 from benchmarks import cases
+from benchmarks.timing import seconds_in
 from nattack_core.adapters.session import Session
 
 
 def own_share(case):
-    run, in_model = Session.run, []
-
-    def timed(session, inputs):
-        start = time.perf_counter()
-        scores = run(session, inputs)
-        in_model.append(time.perf_counter() - start)
-        return scores
-
     case.run(0, budget=2, device="cpu")  # builds the sessions and the tables
-    with mock.patch.object(Session, "run", timed):
+    with seconds_in((Session, "run")) as in_model:
         start = time.perf_counter()
         case.run(0, device="cpu")
         return 1 - sum(in_model) / (time.perf_counter() - start)

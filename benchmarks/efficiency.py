@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import cases
+from benchmarks.timing import print_table
 from nattack_core.report.figures import save_success_curves
 from nattack_core.strategies.square import Square
 from tests.support.shared_data import DATA, vnncomp_outcomes
@@ -188,10 +189,7 @@ def main():
         )
     options.out.mkdir(parents=True, exist_ok=True)
     benchmark = Benchmark(options)
-    print("| Measure | Figure | Target |\n| --- | --- | --- |")
-    for part in options.parts or available:
-        for row in getattr(benchmark, part)():
-            print(f"| {' | '.join(row)} |", flush=True)
+    print_table(row for part in options.parts or available for row in getattr(benchmark, part)())
     if benchmark.panels:
         save_success_curves(options.out / "efficiency.png", benchmark.panels)
         print(f"\nThe curves are in {options.out / 'efficiency.png'}")

@@ -45,5 +45,9 @@ def resnet50(path):
     return resnet(path, 224, (64, 7, 2), [(64, 3), (128, 4), (256, 6), (512, 3)], 1000, True)
 
 
-def resnet20(path):
-    return resnet(path, 32, (16, 3, 1), [(16, 3), (32, 3), (64, 3)], 10, False)
+def resnet18(path, side):
+    return resnet(path, side, (64, 7, 2), [(64, 2), (128, 2), (256, 2), (512, 2)], 1000, False)
+
+
+def resnet20(path, side=32):
+    return resnet(path, side, (16, 3, 1), [(16, 3), (32, 3), (64, 3)], 10, False)

@@ -1,4 +1,4 @@
-"""What needs PyTorch: the `pyautoattack` package's Square, white-box PGD, and timm's models."""
+"""What needs PyTorch: the Square attacks of `pyautoattack` and ART, white-box PGD, and timm's models."""
 
 import numpy as np
 import torch
@@ -31,6 +31,23 @@ def package_square(case, p_init, seed):
     queries, found = square.attack_single_run(images, classes)
     broken = square.margin_and_loss(found, classes)[0] < 0
     return np.sort(np.where(broken, queries, np.inf))
+
+
+def art_square(case, p_init, seed):
+    """The examples that ART's Square finds within about the case's budget."""
+    from art.attacks.evasion import SquareAttack
+    from art.estimators.classification import BlackBoxClassifierNeuralNetwork
+
+    predict, images = scores_of(case.model, case.images), case.floats().transpose(0, 3, 1, 2)
+    classifier = BlackBoxClassifierNeuralNetwork(
+        lambda x: predict(torch.tensor(x)).numpy(), images.shape[1:], 10, True, (0, 1)
+    )
+    norm = np.inf if case.norm == "linf" else 2
+    square = SquareAttack(
+        classifier, norm, max_iter=case.budget, eps=case.eps, p_init=p_init, verbose=False
+    )
+    np.random.seed(seed)  # noqa: NPY002 (what ART draws from)
+    return square.generate(images.copy(), case.labels)
 
 
 def reachable_by_pgd(case, steps=100):

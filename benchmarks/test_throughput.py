@@ -1,30 +1,14 @@
 """A whole attack's queries a second on a CPU, as a share of a plain session's in the same run."""
 
-import time
-
-import numpy as np
 import pytest
 
+from benchmarks.speed import bare_rate
 from nattack_core import OnnxModel, attack
-from tests.support.models import as_floats, plain_session
+from tests.support.models import as_floats
 from tests.support.shared_data import data_set, model_path
 
 # Model: (images, queries an image, the share aimed at).
 CASES = {"cifar10_resnet20": (32, 301, 0.90), "cifar10_adv2_resnet4b": (100, 901, 0.5)}
-
-
-def bare_rate(path, images):
-    """The best rate of a default session over several batch sizes."""
-    run, rates = plain_session(path), []
-    for size in (16, 64, 256):
-        batch = np.ascontiguousarray(as_floats(images[:size]).transpose(0, 3, 1, 2))
-        run(batch)
-        calls, start = 0, time.perf_counter()
-        while time.perf_counter() - start < 0.5:
-            run(batch)
-            calls += 1
-        rates.append(calls * size / (time.perf_counter() - start))
-    return max(rates)
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 2 / 255), ("l2", 0.25)], ids=["linf", "l2"])
@@ -40,7 +24,7 @@ def test_share(shared, benchmark, report_share, name, strategy, dtype, norm, eps
     attack(model, chosen[:2], max_queries=3, **options)
     result = benchmark.pedantic(
         lambda: attack(model, chosen, labels[:count], max_queries=budget, **options),
-        setup=lambda: bare.append(bare_rate(model_path(name), images)),
+        setup=lambda: bare.append(bare_rate(model_path(name), images.transpose(0, 3, 1, 2))),
         rounds=2,
     )
     assert result.total_queries > count * budget / 4

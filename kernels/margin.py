@@ -31,3 +31,11 @@ def margins(scores: Array, classes: HostArray, targeted: bool, reject: int | Non
         named = np.maximum(named, scores[:, reject])
         others[:, reject] = -np.inf
     return named - others.max(axis=1)
+
+
+def cross_entropy(scores: Array, classes: HostArray) -> Array:
+    """Of each row's class. Unlike a targeted margin, it has no kinks where rivals change."""
+    device = device_of(scores)
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    own = shifted[device.xp.arange(len(scores)), device.put(classes)]
+    return device.xp.log(device.xp.exp(shifted).sum(axis=1)) - own

@@ -9,10 +9,22 @@ if (_root / "pyproject.toml").is_file() and (_root / "kernels").is_dir():
 
 from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.api import attack
+from nattack_core.distributions.distribution import Distribution
+from nattack_core.distributions.learning import learn_distribution
 from nattack_core.errors import InputError
 from nattack_core.prior import Prior
 from nattack_core.result import Result
 from nattack_core.runs.folder import load_run
 from nattack_core.runs.verify import verify_run
 
-__all__ = ["InputError", "OnnxModel", "Prior", "Result", "attack", "load_run", "verify_run"]
+__all__ = [
+    "Distribution",
+    "InputError",
+    "OnnxModel",
+    "Prior",
+    "Result",
+    "attack",
+    "learn_distribution",
+    "load_run",
+    "verify_run",
+]

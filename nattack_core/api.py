@@ -17,6 +17,7 @@ from nattack_core.adapters.pictures import Framing, Size
 from nattack_core.ball import Ball
 from nattack_core.diagnosis import require_plausible_accuracy
 from nattack_core.errors import InputError, whole
+from nattack_core.initialiser import Initialiser
 from nattack_core.job import Job
 from nattack_core.prior import Prior
 from nattack_core.problem import Problem, pose, require_device_name
@@ -55,6 +56,7 @@ def attack(
     resize: Size | None = None,
     crop: Size | None = None,
     prior: Prior | str | os.PathLike[str] | None = None,
+    init: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     client: Any = None,
@@ -98,7 +100,8 @@ def attack(
         batch_size=batch_size,
     )
     balls = Ball.all_of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
-    job = Job(balls[0], search, budget, seed, prior, problem.keys)
+    start = None if init is None else Initialiser.load(init, problem.images.layout.chw)
+    job = Job(balls[0], search, budget, seed, prior, problem.keys, init=start)
     job.fitted_to(problem)
     setup = Setup.of(problem, job, balls)
 
@@ -110,9 +113,7 @@ def attack(
         if run_dir is None:
             book, examples = Book(setup), [Examples(problem.images, None) for _ in balls]
         else:
-            book = saving.open_run(
-                stack.enter_context(saving.claimed(run_dir)), problem, job, setup
-            )
+            book = stack.enter_context(saving.opened(run_dir, problem, job, setup))
             examples = book.folder.examples(problem.images)
         Conductor(problem, job, balls, book, examples, cluster or work, progress).run()
 

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from nattack_core.errors import InputError
+from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, device_of, to_host
+from nattack_core.kernels.finish import Feed, finish_l2, finish_linf
 
 MAX_RADII = 32
 _ROUNDING = 6e-8  # two float32 roundings of a value in [0, 1] move it by less than this
@@ -86,6 +88,20 @@ class Ball:
         centre = originals / np.float32(255) if self.grid else originals.astype(np.float64)
         low, high = centre - self.inner_radius, centre + self.inner_radius
         return low.clip(0, 1).astype(np.float32), high.clip(0, 1).astype(np.float32)
+
+    def finish(
+        self,
+        rows: Array,
+        batch: Batch,
+        clean: Array,
+        bounds: tuple[Array, ...],
+        probes: HostArray | None,
+        feed: Feed,
+    ) -> Array:
+        """Turn perturbations into images of the ball, in place, and return what the model is fed."""
+        if self.norm == "l2":
+            return finish_l2(rows, batch, clean, self.inner_radius, self.grid, probes, feed)
+        return finish_linf(rows, batch, clean, bounds[0], bounds[1], self.grid, probes, feed)
 
     def export(self, pixels: Array, originals: Array) -> Array:
         """float32 candidates in the dtype of the user's images."""

@@ -11,11 +11,10 @@ from nattack_core.adapters.images import to_pixels
 from nattack_core.job import Job
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
-from nattack_core.kernels.finish import finish_l2, finish_linf
-from nattack_core.kernels.margin import margins
+from nattack_core.kernels.margin import cross_entropy, margins
 from nattack_core.ledger import Ledger
 from nattack_core.prior import STAGES, Prior
-from nattack_core.problem import Problem, default_batch_size
+from nattack_core.problem import Problem
 from nattack_core.strategies.base import Answer, Slots
 from nattack_core.verdicts import Judge, judge_clean
 
@@ -31,13 +30,14 @@ class Engine:
         device, task = problem.device, job.task(problem)
         prior = job.prior or Prior.untaught(self.strategy.initial_prior(task))
 
-        # A small batch size splits the model's calls; the engine's own steps stay efficient.
-        self.step_rows = max(problem.oracle.batch_size, default_batch_size(device, task.size))
+        self.step_rows = job.step_rows(problem)
         capacity = min(len(job.images), self.step_rows // self.strategy.first_population)
         self.slots = Slots(task, max(1, capacity, len(job.pilot)), prior)
+        self.predict_offsets = job.init.on(device) if job.init else None
+        self.slots.offset = self.slots.zeros() if job.init else None
         self.state = self.strategy.allocate(self.slots)
         self.originals = device.xp.empty((self.slots.capacity, *task.shape), problem.images.dtype)
-        self.bounds = [self.slots.zeros(), self.slots.zeros()] if task.norm == "linf" else []
+        self.bounds = (self.slots.zeros(), self.slots.zeros()) if task.norm == "linf" else ()
         self.buffer = device.xp.empty((0, *task.shape), np.float32)
         self.waiting = job.pilot  # not yet looked at
         self.ready: list[Any] = [()]  # images judged to be worth a search, their rows and logits
@@ -84,6 +84,8 @@ class Engine:
             self.originals[at], slots.clean[at] = originals, to_pixels(originals)
             if self.bounds:
                 self.bounds[0][at], self.bounds[1][at] = self.ball.bounds(originals)
+            if self.predict_offsets:
+                self.predict_offsets(slots.offset, free, slots.clean[at])
             slots.image[free], slots.key[free] = images, self.problem.keys[images]
             slots.asked[free], slots.steps[free] = 0, 0
             slots.goal[free], slots.clean_scores[free] = self.problem.goal[images], scores
@@ -110,37 +112,37 @@ class Engine:
 
     def _step(self) -> None:
         problem, slots, ledger = self.problem, self.slots, self.ledger
-        put = problem.device.put
+        xp, put = problem.device.xp, problem.device.put
         batch, told = self._schedule()
         images = slots.image[batch.slots]
         if len(self.buffer) < batch.rows:
-            self.buffer = problem.device.xp.empty((batch.rows, *slots.task.shape), np.float32)
+            self.buffer = xp.empty((batch.rows, *slots.task.shape), np.float32)
         rows = self.buffer[: batch.rows]
 
         with own_arithmetic():
             probes = self.strategy.ask(self.state, slots, batch, rows)
-            fed = self._finish(rows, batch, probes)
+            feed = problem.oracle.connection.feed
+            fed = self.ball.finish(rows, batch, slots.clean, self.bounds, probes, feed)
         scores = problem.oracle.search(fed)
-        leads = margins(scores, slots.goal[batch.slot_of_row], problem.targeted, problem.reject)
-        host_leads = to_host(leads)  # the step's one wait for the device
+        goals = slots.goal[batch.slot_of_row]
+        leads = margins(scores, goals, problem.targeted, problem.reject)
+        losses = cross_entropy(scores, goals) if problem.targeted else leads
+        host_leads, losses = to_host(
+            xp.stack([leads, losses])
+        )  # the step's one wait for the device
 
         inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
         best = batch.lowest_rows(inside)
         ledger.observe(images, batch, host_leads, inside[best])
-        fooled = inside[best] < 0
-        if problem.oracle.randomised:
-            fooled &= ledger.worth_a_recount(images, batch, inside)
-        if len(claims := np.flatnonzero(fooled)):
-            originals = self.originals[put(batch.slots[claims])]
-            self.judge.hear(images[claims], rows[put(best[claims])], originals)
+        self._judge(batch, rows, inside, best)
 
         if (lost := np.isnan(host_leads)).any():  # such a row teaches what the clean image did
             clean = slots.clean_scores[batch.slot_of_row]
-            scores = problem.device.xp.where(put(lost)[:, None], put(clean), scores)
+            scores = xp.where(put(lost)[:, None], put(clean), scores)
             host_leads = np.where(lost, slots.clean_margin[batch.slot_of_row], host_leads)
-            leads = put(host_leads)
+            leads, losses = put(host_leads), np.where(lost, host_leads, losses)
         if told.rows:
-            parts = (part[: told.rows] for part in (rows, scores, leads, host_leads))
+            parts = (part[: told.rows] for part in (rows, scores, leads, host_leads, losses))
             with own_arithmetic():
                 self.strategy.tell(self.state, slots, told, Answer(*parts))
         slots.asked[batch.slots] += batch.sizes
@@ -149,9 +151,12 @@ class Engine:
         ledger.close_spent(images, self.strategy.needs_scores)
         slots.image[batch.slots[ledger.retire(images)]] = -1
 
-    def _finish(self, rows: Array, batch: Batch, probes: HostArray | None) -> Array:
-        ball, clean, feed = self.ball, self.slots.clean, self.problem.oracle.connection.feed
-        if ball.norm == "l2":
-            return finish_l2(rows, batch, clean, ball.inner_radius, ball.grid, probes, feed)
-        low, high = self.bounds
-        return finish_linf(rows, batch, clean, low, high, ball.grid, probes, feed)
+    def _judge(self, batch: Batch, rows: Array, inside: HostArray, best: HostArray) -> None:
+        """Have each population's best row checked, if it fooled the model."""
+        put, images = self.problem.device.put, self.slots.image[batch.slots]
+        fooled = inside[best] < 0
+        if self.problem.oracle.randomised:
+            fooled &= self.ledger.worth_a_recount(images, batch, inside)
+        if len(claims := np.flatnonzero(fooled)):
+            originals = self.originals[put(batch.slots[claims])]
+            self.judge.hear(images[claims], rows[put(best[claims])], originals)

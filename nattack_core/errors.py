@@ -1,11 +1,18 @@
 """The one error that bad input raises."""
 
 import numbers
+import re
 from typing import Any, cast
 
 
 class InputError(ValueError):
     """An input cannot be used. The message names the cause, the value seen and the remedy."""
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """NumPy and CuPy raise MemoryError. ONNX Runtime, PyTorch and JAX say so only in words."""
+    words = "out of memory|failed to allocate memory|alloc_failed|bad.alloc|can't allocate memory"
+    return isinstance(error, MemoryError) or bool(re.search(words, str(error), re.IGNORECASE))
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:

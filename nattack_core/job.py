@@ -10,10 +10,11 @@ import numpy as np
 
 from nattack_core.ball import Ball
 from nattack_core.errors import InputError
+from nattack_core.initialiser import Initialiser
 from nattack_core.kernels.device import HostArray
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.prior import Prior
-from nattack_core.problem import Problem
+from nattack_core.problem import Problem, default_batch_size
 from nattack_core.strategies.base import Strategy, Task
 
 MAX_STEP_VALUES = 2**29  # 2 GB of float32
@@ -33,6 +34,8 @@ class Job:
     pilot: HostArray = field(default_factory=lambda: np.arange(0))
     known_right: bool = False  # the clean images have been judged before
     spent: HostArray | int = 0  # the queries that each image has used before
+    init: Initialiser | None = None
+    most_rows: int = 2**31  # in one of the engine's steps; lowered when memory runs out
 
     def task(self, problem: Problem) -> Task:
         ball = self.ball
@@ -40,6 +43,11 @@ class Job:
             problem.device, problem.images.layout.chw, ball.norm, ball.radius, ball.grid, self.seed,
             problem.classes.count, problem.targeted, problem.reject, problem.oracle.randomised,
         )  # fmt: skip
+
+    def step_rows(self, problem: Problem) -> int:
+        """A small batch size splits the model's calls; the engine's own steps stay efficient."""
+        usual = default_batch_size(problem.device, self.ball.size)
+        return min(max(problem.oracle.batch_size, usual), self.most_rows)
 
     def fitted_to(self, problem: Problem) -> Job:
         """With the strategy that suits the problem, and a pilot if it needs one."""
@@ -50,6 +58,8 @@ class Job:
                 f"a population of {strategy.first_population} images of shape {task.shape} exceeds "
                 "the limit of 2 GB; use a smaller population or smaller images"
             )
+        if self.init is not None and not strategy.takes_init:
+            raise InputError(f"{strategy.name} has no mean to initialise; leave init out")
         learned, count = strategy.initial_prior(task), 0
         if self.prior is not None:
             self.prior.require_fit(learned)

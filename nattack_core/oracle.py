@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nattack_core.adapters.endpoint import Connection, Endpoint
-from nattack_core.errors import InputError
+from nattack_core.errors import InputError, out_of_memory
 from nattack_core.kernels.device import Array, Device, HostArray, device_of, to_host
 
 _TINY = np.finfo(np.float32).tiny
@@ -57,9 +57,19 @@ class Oracle:
         return np.asarray(_two_columns(scores, self.kind)).clip(-1e300, 1e300)
 
     def query(self, endpoint: Endpoint, fed: Array, rows_a_call: int | None = None) -> Array:
-        """Raw scores, (len(fed), width)."""
-        step = 1 if self.rows_interact else rows_a_call or endpoint.fixed_rows or self.batch_size
-        parts = [self._call(endpoint, fed[at : at + step]) for at in range(0, len(fed), step)]
+        """Raw scores, (len(fed), width). If the model runs out of memory, the batch is halved."""
+        parts, at = [], 0
+        while at < len(fed):
+            step = (
+                1 if self.rows_interact else rows_a_call or endpoint.fixed_rows or self.batch_size
+            )
+            try:
+                parts.append(self._call(endpoint, rows := fed[at : at + step]))
+                at += step
+            except Exception as error:
+                if len(rows) == 1 or endpoint.fixed_rows or not out_of_memory(error):
+                    raise
+                self.batch_size = len(rows) // 2
         return parts[0] if len(parts) == 1 else self.device.xp.concatenate(parts)
 
     def _call(self, endpoint: Endpoint, fed: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from nattack_core.cli import attacking, inspecting, reviewing
+from nattack_core.cli import attacking, inspecting, learning, reviewing
 from nattack_core.cli.options import BAD_INPUT, INTERRUPTED
 from nattack_core.errors import InputError
 
@@ -17,6 +17,7 @@ from nattack_core.errors import InputError
         *(attacking.run, attacking.compare, attacking.demo),
         *(inspecting.check, inspecting.bench),
         *(reviewing.report, reviewing.verify, reviewing.transfer),
+        *(learning.learn_distribution, learning.sample, learning.learn_init),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

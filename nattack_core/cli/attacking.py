@@ -28,6 +28,7 @@ from nattack_core.strategies.base import Strategy
 @click.option("--out", "run_dir", metavar="DIR", help="Save the run here. Repeat to resume.")
 @click.option("--prior", metavar="FILE", help="Start from what an earlier run's pilot learned.")
 @click.option("--save-prior", type=click.Path(dir_okay=False), help="Save what the pilot learned.")
+@click.option("--init", metavar="FILE", help="Start from a regressor that learn-init wrote.")
 @click.option("--workers", type=int, help="Spread the run over this many local processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
 @click.option("--fail-under", type=options.NUMBER, help="Exit with 1 if robust accuracy is lower.")
@@ -60,7 +61,7 @@ def run(as_json: bool, save_prior: str | None, fail_under: float | None, **argum
 @options.model
 @click.argument("images")
 @options.images
-@click.option("--eps", type=options.NUMBER, help="The radius; 8/255 by default under linf.")
+@options.eps
 @click.option(
     "--strategies",
     "--strategy",

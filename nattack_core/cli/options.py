@@ -63,6 +63,18 @@ def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return lambda command: functools.reduce(lambda c, wrap: wrap(c), reversed(decorators), command)
 
 
+def new_file(default: str) -> Callable[[Command], Command]:
+    def unused(context: click.Context, option: click.Parameter, path: Path) -> Path:
+        if path.exists() or not path.parent.is_dir():
+            raise click.BadParameter(f"{path} exists, or its folder does not; name a new file")
+        return path
+
+    return click.option(
+        "--out", "path", type=Path, default=default, callback=unused, metavar="FILE",
+        help=f"A new file; {default} by default.",
+    )  # fmt: skip
+
+
 def _builds_model(command: Command) -> Command:
     @functools.wraps(command)
     def with_model(model: str, constant: list[tuple[str, Any]], **options: Any) -> Any:
@@ -83,6 +95,7 @@ picture_folder = click.option(
     metavar="DIR",
     help="The picture's folder.",
 )
+eps = click.option("--eps", type=NUMBER, help="The radius; 8/255 by default under linf.")
 strategy = click.option("--strategy", default="auto", show_default=True, help="The search to run.")
 
 preprocessing = stacked(

@@ -47,7 +47,7 @@ class Conductor:
     def _all_radii(self, spent: HostArray | int) -> None:
         problem, book, job = self.problem, self.book, self.job
         book.begin(job.budget, job.fitted_to(problem).strategy.name, problem.oracle.randomised)
-        self._one_radius(0, dataclasses.replace(job, prior=job.prior or book.prior, spent=spent))
+        self._one_radius(0, dataclasses.replace(job, spent=spent))
         # Smaller radii need neither a pilot nor a second opinion on the clean images.
         prior = job.prior or (book.prior and book.prior.final())
         problem.labels[:] = problem.classes.columns(book.records[0]["label"], "the labels")
@@ -57,6 +57,18 @@ class Conductor:
             )
 
     def _one_radius(self, level: int, job: Job) -> None:
+        """When the engine's own arrays do not fit, what is unfinished starts again in fewer slots."""
+        while True:
+            try:
+                return self._attempt(
+                    level, dataclasses.replace(job, prior=job.prior or self.book.prior)
+                )
+            except MemoryError:
+                if (rows := min(job.step_rows(self.problem), len(job.images)) // 2) == 0:
+                    raise
+                job = dataclasses.replace(job, most_rows=rows)
+
+    def _attempt(self, level: int, job: Job) -> None:
         book, images = self.book, self.book.open_images(level)
         job = dataclasses.replace(job, images=images).fitted_to(self.problem)
         if not len(images) and not len(job.pilot):

@@ -96,14 +96,28 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def open_run(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedBook:
-    """Start a run in a claimed folder, or take up the one that is there if it is the same."""
+@contextlib.contextmanager
+def opened(
+    run_dir: str | os.PathLike[str], problem: Problem, job: Job, setup: Setup
+) -> Iterator[SavedBook]:
+    """Start a run, or take up the one that is there if it is the same."""
+    with claimed(run_dir) as path:
+        book = _open(path, problem, job, setup)
+        try:
+            yield book
+        finally:
+            book.refresh_table()
+
+
+def _open(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedBook:
     images, numbers = problem.images, problem.classes.numbers.astype(np.int64)
     given = {"labels": problem.labels if problem.labelled else None, "targets": problem.targets}
     classes = {name: numbers[columns] for name, columns in given.items() if columns is not None}
     setup.sha256 = {name: sha256([values]) for name, values in classes.items()}
     if job.prior is not None:
         setup.sha256["prior"] = sha256(job.prior.tables[k] for k in sorted(job.prior.tables))
+    if job.init is not None:
+        setup.sha256["init"] = hashlib.sha256(job.init.graph).hexdigest()
     if isinstance(problem.model, OnnxModel):
         setup.sha256["model"] = problem.model.sha256()
         setup.model["path_from_run"] = _relative(problem.model.path, path)
@@ -139,6 +153,9 @@ def open_run(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedBook:
         if job.prior is not None:
             with replacing(path / folder.PRIOR) as file:
                 job.prior.write(file)
+        if job.init is not None:
+            with replacing(path / "init.onnx") as file:
+                file.write(job.init.graph)
     if images.path is not None:  # the copy is quicker to read, and cannot change
         problem.images = dataclasses.replace(images, fetch=saved.images.fetch)
     return SavedBook(saved, problem)
@@ -214,13 +231,16 @@ class SavedBook(Book):
             event["pilot_cut"] = delivery.pilot_cut
         self._append(event)
         super().enter(level, delivery)
-        if len(records) and not self.folder.ever_ended and time.monotonic() > self._table_due:
-            start = time.monotonic()
-            with contextlib.suppress(
-                OSError
-            ):  # a spreadsheet may hold it; the journal is what counts
+        if len(records) and time.monotonic() > self._table_due:
+            self.refresh_table()
+
+    def refresh_table(self) -> None:
+        """Show the progress of a first sitting. A spreadsheet may hold the file, which is no fault."""
+        start = time.monotonic()
+        if self.folder.sittings and not self.folder.ever_ended:
+            with contextlib.suppress(OSError):
                 self._write_table()
-            self._table_due = start + (time.monotonic() - start) / _TABLE_SHARE
+        self._table_due = start + (time.monotonic() - start) / _TABLE_SHARE
 
     def _write_table(self) -> None:
         with replacing(self.folder.path / folder.TABLE) as file:

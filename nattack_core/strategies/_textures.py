@@ -1,4 +1,4 @@
-"""Smooth noise at several scales, upsampled once into a table so that a draw is only a copy."""
+"""White noise, and smooth noise at several scales, from tables, so that a draw is only a copy."""
 
 from __future__ import annotations
 
@@ -6,10 +6,29 @@ import functools
 
 import numpy as np
 
+from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, Device, HostArray
 from nattack_core.kernels.nes import Seeds, upsample
-from nattack_core.kernels.noise import normal
+from nattack_core.kernels.noise import normal, white_table
 from nattack_core.strategies.base import Slots
+
+_WHITE_TABLE = 2**22
+
+
+def white_seeds(
+    slots: Slots,
+    batch: Batch,
+    size: tuple[int, ...],
+    scales: HostArray | float,
+    first_draw: int = 1,
+) -> Seeds:
+    """Independent normal noise for each row, from its image's draws `first_draw` on."""
+    bits = slots.bits(
+        batch.slot_of_row, slots.draw_numbers(batch) + first_draw, slots.task.shape[0]
+    )
+    table = white_table(slots.task.device, _WHITE_TABLE + size[0] * size[1])
+    offsets = (bits % _WHITE_TABLE).astype(np.int32)
+    return Seeds(table, offsets, np.full(batch.rows, scales, np.float32), (size[0], size[1]))
 
 
 @functools.lru_cache(maxsize=2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -51,6 +51,8 @@ class Auto(Strategy[AutoState]):
     leads. share: of the later rows, for each challenger. patience: the rows after which a stalled
     search starts afresh, and `nattack` joins. hopeless: the doublings that count as stalled.
     """
+
+    takes_init: ClassVar[bool] = True
 
     doubt: float = 4.0
     opening: int = 8

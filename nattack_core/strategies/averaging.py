@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class Averaging(Strategy[AveragingState]):
     The first two rows of a population are the candidate itself.
     """
 
+    takes_init: ClassVar[bool] = True
+
     reach: float = 3.0
     horizon: int = 15000
     grey_share: float = 0.35
@@ -67,6 +70,8 @@ class Averaging(Strategy[AveragingState]):
     def start(self, state: AveragingState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         at = slots.task.device.put(new)
         state.descent[at], state.candidate[at], state.spread[at] = 0, 0, 0
+        if slots.offset is not None:  # worth about as much as a hundred probes
+            state.descent[at] = 5 * slots.first_direction(new)
 
     def ask(self, state: AveragingState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         probes: HostArray = batch.rank_of_row >= 2

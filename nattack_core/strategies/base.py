@@ -14,7 +14,7 @@ import numpy as np
 
 from nattack_core.errors import InputError
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, Device, HostArray, device_of, to_host
+from nattack_core.kernels.device import Array, Device, HostArray, device_of
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.prior import STAGES, Prior
 
@@ -66,7 +66,8 @@ class Slots:
     def __init__(self, task: Task, capacity: int, prior: Prior) -> None:
         self.task, self.capacity, self.prior = task, capacity, prior
         self.pilot_step: int | None = None  # set while the pilot's images run in lockstep
-        self.clean = self.zeros()  # on the device; the rest is on the host
+        self.clean = self.zeros()  # on the device, as is `offset`; the rest is on the host
+        self.offset: Array = None  # an initialiser's, to be added to arctanh(2 clean - 1)
         self.image = np.full(capacity, -1)  # index among the engine's images, or -1 while free
         self.key = np.zeros(capacity, np.int64)  # index in the whole data set
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
@@ -78,6 +79,11 @@ class Slots:
     def zeros(self, *shape: int) -> Array:
         """A float32 array on the device with a leading slot axis; image-shaped by default."""
         return self.task.device.xp.zeros((self.capacity, *(shape or self.task.shape)), np.float32)
+
+    def first_direction(self, new: HostArray) -> Array:
+        """Where the initialiser's offset takes each of these images, with a root mean square of 1."""
+        at = self.task.device.put(new)
+        return unit_rms(self.offset[at] * self.clean[at] * (1 - self.clean[at]))
 
     def draw_numbers(self, batch: Batch) -> HostArray:
         """For each row, how many rows its image had asked for before it."""
@@ -121,6 +127,7 @@ class Answer:
     scores: Array  # (rows, classes) logits
     margins: Array  # negative means fooled
     host_margins: HostArray
+    host_losses: HostArray  # the margins, or for a target its cross-entropy
     chosen: Array = None  # this answer's rows of `shown`; all unless given
 
     @functools.cached_property
@@ -130,16 +137,8 @@ class Answer:
 
     def rows(self, chosen: HostArray) -> Answer:
         at = device_of(self.shown).put(chosen)
-        return Answer(self.pixels, self.scores[at], self.margins[at], self.host_margins[chosen], at)
-
-    def host_losses(self, slots: Slots, batch: Batch) -> HostArray:
-        """The margin, or for a target the cross-entropy, which has no kinks where rivals change."""
-        if not slots.task.targeted:
-            return self.host_margins
-        xp, put = slots.task.device.xp, slots.task.device.put
-        scores = self.scores - self.scores.max(axis=1, keepdims=True)
-        own = scores[xp.arange(batch.rows), put(slots.goal[batch.slot_of_row])]
-        return to_host(xp.log(xp.exp(scores).sum(axis=1)) - own)
+        on_host = self.host_margins[chosen], self.host_losses[chosen]
+        return Answer(self.pixels, self.scores[at], self.margins[at], *on_host, at)
 
 
 class Strategy(ABC, Generic[State]):
@@ -151,6 +150,7 @@ class Strategy(ABC, Generic[State]):
 
     default_budget: ClassVar[int] = 10_000
     needs_scores: ClassVar[bool] = True  # False if it works from the predicted class alone
+    takes_init: ClassVar[bool] = False  # whether `start` uses `Slots.offset`
 
     def __post_init__(self) -> None:
         """Every numeric setting of a dataclass strategy is a finite number of the declared type."""

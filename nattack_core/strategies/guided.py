@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing,
 MEMORY = 16  # past queries that an update keeps explained; also the largest population
 FULL_AREA, REDUCED_AREA = 64 * 64, 48 * 48  # a larger image is searched at the reduced size
 _TABLE = 2**20
+_FIRST_HOPE = 0.25
 _FAR = 1e4  # radii; the projection turns so long a step into a corner or a point of the sphere
 
 
@@ -56,6 +58,8 @@ class Guided(Strategy[GuidedState]):
     cooling, floor: the power by which the noise falls, and its least share. per: rows spent for
     each row of a population.
     """
+
+    takes_init: ClassVar[bool] = True
 
     sigma: float = 0.75
     sigma_l2: float = 0.45
@@ -105,6 +109,10 @@ class Guided(Strategy[GuidedState]):
         state.best[at], state.bank[at, :GAPS], state.gram[at] = 0, 0, 0
         state.best_gaps[at] = state.rivals.gaps(slots, new, put(scores))
         state.best_margin[new], state.told[new] = slots.clean_margin[new], 0
+        if slots.offset is not None:  # expect the whole step to close a share of each gap
+            downhill = self._reduced(state, slots.first_direction(new)).reshape(len(new), 1, -1)
+            lengths = abs(state.best_gaps[at]) * np.float32(-_FIRST_HOPE / downhill.shape[2])
+            state.bank[at, :GAPS] = downhill * lengths.clip(-1e3, 0)[:, :, None]
         if state.common:
             state.common.start(slots, new, scores)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Nattack(Strategy[NattackState]):
     memory: of the running z-score. cells: the noise's scales, in pixels.
     """
 
+    takes_init: ClassVar[bool] = True
+
     sigma: float = 5.0
     rate: float = 0.15
     decay: float = 0.0005
@@ -49,11 +52,16 @@ class Nattack(Strategy[NattackState]):
     def start(self, state: NattackState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         at = slots.task.device.put(new)
         state.mean[at], state.spread[at] = 0, 0
+        if slots.offset is not None:
+            state.mean[at] = slots.first_direction(new) * np.float32(self._shape(slots)[0] / 2)
+
+    def _shape(self, slots: Slots) -> tuple[float, float]:
+        """The noise and the amplitude. Under L2 the tanh stays nearly linear, and is projected."""
+        return (self.sigma, 1) if slots.task.norm == "linf" else (0.1, 100)
 
     def ask(self, state: NattackState, slots: Slots, batch: Batch, out: Array) -> None:
         task, draws = slots.task, slots.draw_numbers(batch)
-        # Under L2 the tanh stays nearly linear, and the projection brings each row to the sphere.
-        sigma, amplitude = (self.sigma, 1) if task.norm == "linf" else (0.1, 100)
+        sigma, amplitude = self._shape(slots)
         state.seeds = mirrored_textures(
             slots, batch.slot_of_row, draws, self.cells, self.grey_share, sigma
         )

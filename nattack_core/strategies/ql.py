@@ -56,7 +56,7 @@ class Ql(Strategy[QlState]):
     def tell(self, state: QlState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.seeds is not None
         task, xp, at = slots.task, slots.task.device.xp, slots.task.device.put(batch.slots)
-        losses = answer.host_losses(slots, batch)
+        losses = answer.host_losses
         weights = task.device.put((losses - batch.per_row(losses[batch.starts])).astype(np.float32))
         ones = np.ones(len(batch.slots), np.float32)
         nes.update(state.slope, batch, state.seeds, weights, ones * np.float32(self.momentum), ones)

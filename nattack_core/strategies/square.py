@@ -76,7 +76,7 @@ class Square(Strategy[SquareState]):
 
     def tell(self, state: SquareState, slots: Slots, batch: Batch, answer: Answer) -> None:
         task, put = slots.task, slots.task.device.put
-        losses = answer.host_losses(slots, batch)
+        losses = answer.host_losses
         rows = np.flatnonzero(losses < state.best_loss[batch.slots])
         state.best_loss[batch.slots[rows]] = losses[rows]
         at = put(batch.slots[rows])

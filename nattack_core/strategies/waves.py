@@ -7,6 +7,7 @@ linear model sees. The search learns which frequencies, directions and colours i
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class Waves(Strategy[WavesState]):
     count as. fade: the share of an image's own rewards that is kept, a row.
     """
 
+    takes_init: ClassVar[bool] = True
+
     whole: int = 4
     reach: float = 10.0
     greed: float = 3.5
@@ -94,7 +97,9 @@ class Waves(Strategy[WavesState]):
         )
 
     def start(self, state: WavesState, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        state.best[slots.task.device.put(new)] = 0
+        far = np.float32(_FAR * slots.task.pixel_radius)
+        first = 0 if slots.offset is None else slots.first_direction(new) * far
+        state.best[slots.task.device.put(new)] = first
         state.best_scores[new] = scores
         state.best_loss[new] = slots.clean_margin[new]
         state.told[new] = state.rewards[new] = state.usual_gain[new] = state.own_waves[new] = 0
@@ -131,6 +136,7 @@ class Waves(Strategy[WavesState]):
         near, far = np.column_stack(place[:2]), np.column_stack(place[2:])
         corner = np.floor((0.7 * near + 0.3 * far) * (sides - size + 1))
         measuring = (batch.per_row(batch.sizes) > 1) & (batch.rank_of_row == 0)
+        measuring |= (told == 0) & (slots.offset is not None)
         size[measuring], choices[measuring] = 0, -1
 
         colours = _COLOURS[waves[:, 3].astype(int)][:, np.arange(task.shape[0]) % 3]
@@ -145,11 +151,11 @@ class Waves(Strategy[WavesState]):
         strokes, choices, waves = state.asked
         which, losses, single = (
             batch.slot_of_row,
-            answer.host_losses(slots, batch),
+            answer.host_losses,
             batch.sizes == 1,
         )
         before = np.where(single, state.best_loss[batch.slots], losses[batch.starts])
-        if slots.task.targeted:  # the clean image's loss is not known, so the first stroke stays
+        if slots.task.targeted or slots.offset is not None:  # the first loss is not known
             before = np.where(state.told[batch.slots] == 0, losses[batch.starts] + 1e-3, before)
         gains = np.maximum(batch.per_row(before) - losses, 0)
         state.best_loss[batch.slots] = np.minimum(before, np.minimum.reduceat(losses, batch.starts))

@@ -64,6 +64,7 @@ def _on_device(function):
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     device = types.SimpleNamespace(id=0)
     downloads: list = []  # noqa: RUF012 (the shape of every array that crossed to the host)
+    uploads: list = []  # noqa: RUF012 (the bytes of every array that crossed from it)
 
     def __init__(self, values):
         self.values = values
@@ -157,6 +158,7 @@ class _Cupy(types.ModuleType):
     def asarray(self, value, dtype=None, order="K"):
         if isinstance(value, DeviceArray):
             return value if dtype is None else value.astype(dtype)
+        DeviceArray.uploads.append(np.asarray(value, dtype).nbytes)
         return DeviceArray(np.array(value, dtype, order=order))
 
     def from_dlpack(self, value):

@@ -1,0 +1,174 @@
+"""Wall time on a CPU: against the peers, across strategies and sizes, and through each interface.
+
+python -m benchmarks.speed [PART ...]
+"""
+
+import itertools
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import cases, networks
+from benchmarks.efficiency import geometric_mean
+from benchmarks.timing import best_seconds, command, print_table
+from nattack_core import OnnxModel, attack, learn_distribution, load_run, strategies
+from nattack_core.check import stand_in_images
+from tests.support.models import as_floats, plain_session
+from tests.support.shared_data import data_set, model_path
+
+KINDS = list(itertools.product(("linf", "l2"), (np.float32, np.uint8)))
+
+
+def timed(function):
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
+
+
+def bare_rate(path, images):
+    """The best rate of a default session over several batch sizes."""
+    run, sizes = plain_session(path), (16, 64, 256) if images[0].size < 10**4 else (4, 16)
+    batches = (np.resize(as_floats(images), (size, *images.shape[1:])) for size in sizes)
+    return max(len(batch) / best_seconds(lambda b=batch: run(b), 0.25) for batch in batches)
+
+
+def peers(folder):
+    """Each peer runs Square at its best setting; we get the least budget that breaks as many."""
+    from benchmarks.peers import art_square, package_square
+
+    figures = []
+    for name, spec in cases.reference().items():
+        case, wanted = cases.task(name, None), len(spec["square_best"])
+        counts = case.run(0)
+        budget = int(min(counts[wanted - 1], case.budget))
+        found, ours = timed(lambda c=case, b=budget: c.run(0, budget=b))
+        p_init = 0.3 if case.norm == "linf" else 0.05
+        times = {
+            title: timed(lambda peer=peer, c=case, p=p_init: peer(c, p, 0))[1]
+            for title, peer in (("pyautoattack", package_square), ("ART", art_square))
+            if title != "ART"
+            or name in ("vanilla", "mnist")  # the two quickest tasks; ART is slow
+        }
+        figures.append(min(times.values()) / ours)
+        detail = ", ".join(f"{title} {seconds:.1f} s" for title, seconds in times.items())
+        broken = f"{np.isfinite(found).sum()} broken for {wanted}"
+        yield (
+            f"the faster peer's time over ours, {name}",
+            f"{figures[-1]:.1f} (ours {ours:.1f} s, {detail}; {broken})",
+            "2",
+        )
+    yield "the same, geometric mean", f"{geometric_mean(figures):.1f}", "3"
+
+
+def shares(folder):
+    """Every strategy on each model. Norms and types take turns, so that each meets each strategy."""
+    models = {
+        "cifar10_adv2_resnet4b": (model_path("cifar10_adv2_resnet4b"), 100, 601, "0.5"),
+        "ResNet-20 at 28 pixels": (networks.resnet20(folder / "a.onnx", 28), 16, 601, ""),
+        "ResNet-18 at 224": (networks.resnet18(folder / "b.onnx", 224), 4, 64, "0.90"),
+        "ResNet-18 at 299": (networks.resnet18(folder / "c.onnx", 299), 1, 128, "0.90"),
+    }
+    for turn, (title, (path, count, budget, goal)) in enumerate(models.items()):
+        model, cells = OnnxModel(path), []
+        floats = (
+            stand_in_images(model, count)
+            if turn
+            else as_floats(data_set("cifar10")[0][:count]).transpose(0, 3, 1, 2).copy()
+        )
+        for place, name in enumerate(strategies.names()):
+            norm, dtype = KINDS[(turn + place) % len(KINDS)]
+            images = np.rint(floats * 255).astype(dtype) if dtype == np.uint8 else floats
+            eps = 1 / 255 if norm == "linf" else 0.4 / 255 * floats[0].size ** 0.5
+            options = {
+                "eps": eps,
+                "norm": norm,
+                "strategy": name,
+                "device": "cpu",
+                "progress": False,
+            }
+            attack(model, images[:1], max_queries=2, **options)
+            result, seconds = timed(
+                lambda m=model, i=images, o=options, b=budget: attack(m, i, max_queries=b, **o)
+            )
+            share = result.total_queries / seconds / bare_rate(path, floats)
+            cells.append(f"`{name}` {share:.2f} ({norm}, {np.dtype(dtype)})")
+        yield f"share of the bare rate, {title}", ", ".join(cells), goal
+
+
+def interfaces(folder):
+    path = model_path("cifar10_adv2_resnet2b")
+    images, run = np.tile(data_set("cifar10")[0], (5, 1, 1, 1)), plain_session(path)
+    for count, budget in ((1, 1000), (100, 200), (10_000, 6)):
+        chosen, options = images[1 : count + 1], {"eps": 2 / 255, "max_queries": budget}
+        np.save(file := folder / f"{count}.npy", chosen)
+        result, direct = timed(lambda c=chosen, o=options: attack(path, c, **o))
+        called = timed(
+            lambda c=chosen, o=options: attack(
+                lambda x: run(x.transpose(0, 3, 1, 2).copy()), c, **o
+            )
+        )[1]
+        typed = command(
+            "run",
+            path,
+            file,
+            "--eps",
+            "2/255",
+            "--max-queries",
+            budget,
+            "--out",
+            folder / f"run{count}",
+        )[0]
+        title = f"{len(chosen):,} images, {result.total_queries:,} queries: `attack`, a callable, `run --out`"
+        yield title, f"{direct:.2f} s, {called:.2f} s, {typed:.2f} s", ""
+    saved = folder / "run10000"
+    yield (
+        "`load_run` with all examples, of that last run",
+        f"{timed(lambda: load_run(saved).adversarial)[1]:.2f} s",
+        "",
+    )
+    other = model_path("cifar10_adv2_resnet4b")
+    yield (
+        "`transfer` to two models",
+        f"{command('transfer', saved, other, '--out', folder)[0]:.2f} s",
+        "",
+    )
+    learned = learn_distribution(path, images[0], eps=16 / 255)
+    yield "10,000 draws of a distribution", f"{timed(lambda: learned.sample(10_000))[1]:.2f} s", ""
+
+
+def starting(folder):
+    Image.fromarray(data_set("cifar10")[0][0]).save(picture := folder / "one.png")
+    lines = {
+        "`nattack --help`": ["--help"],
+        "one CIFAR image": ["run", model_path("cifar10_resnet20"), picture],
+    }
+    imports = min(command(program=("-c", "import numpy, onnxruntime"))[0] for _ in range(7))
+    for (title, arguments), goal in zip(lines.items(), ("2", "4"), strict=True):
+        seconds = min(command(*arguments)[0] for _ in range(7))
+        yield (
+            f"{title} over importing NumPy and ONNX Runtime",
+            f"{seconds / imports:.1f} ({seconds:.2f} s)",
+            goal,
+        )
+    np.save(
+        file := folder / "large.npy", np.random.default_rng(0).random((2, 3, 299, 299), np.float32)
+    )
+    model = networks.resnet18(folder / "large.onnx", 299)
+    peak = command(
+        "run", model, file, "--strategy", "nattack-paper", "--eps", "1e-4", "--max-queries", 301
+    )[1]
+    yield (
+        "peak memory, the paper's population at 299 pixels on ResNet-18",
+        f"{peak:.0f} MB",
+        "2,000 MB",
+    )
+
+
+PARTS = {part.__name__: part for part in (peers, shares, interfaces, starting)}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print_table(row for name in sys.argv[1:] or PARTS for row in PARTS[name](Path(scratch)))

@@ -1,0 +1,133 @@
+"""Train NAttack-R's regressor on a saved run (Li et al., section 2.3). Only this needs PyTorch."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.images import to_pixels
+from nattack_core.errors import InputError, whole
+from nattack_core.initialiser import INPUT, OUTPUT
+from nattack_core.kernels.device import CPU, HostArray
+from nattack_core.kernels.nes import bilinear_weights
+from nattack_core.runs.folder import Folder
+from nattack_core.runs.saving import replacing
+
+LEAST_EXAMPLES, MOST_EXAMPLES = 20, 50_000
+SEED_SIDE = 32
+OFFSET_RMS = 0.1  # that of the random start which the regressor replaces
+_WIDTH, _BATCH = 48, 32
+_LEAST_SLOPE = 0.1  # of the tanh; a pixel near 0 or 1 would need a vast offset
+
+
+def learn_init(
+    run_dir: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    epochs: int = 20,
+    seed: int = 0,
+) -> int:
+    """Write an ONNX regressor for `attack(init=...)`, and return how many examples taught it."""
+    saved, path = Folder.finished(run_dir), Path(path)
+    epochs, seed = whole("epochs", epochs, 1, 10_000), whole("seed", seed, 0, 2**63 - 1)
+    if path.exists() or not path.parent.is_dir():
+        raise InputError(f"{path} exists, or its folder does not; name a new file")
+    if saved.setup.targeted:
+        raise InputError("the regressor sees no target; learn from an untargeted run")
+    broken = np.flatnonzero(saved.book.records[0]["status"] == "broken")[:MOST_EXAMPLES]
+    if len(broken) < LEAST_EXAMPLES:
+        raise InputError(
+            f"the run has {len(broken)} examples; attack more images, for {LEAST_EXAMPLES} at least"
+        )
+    shape = saved.setup.layout.chw
+    down, across = map(_shrinking, shape[1:])
+    inputs, moves = [], []
+    for chunk in saved.images.chunks(broken):
+        clean = to_pixels(saved.images.read(chunk, CPU))
+        inputs.append(down @ clean @ across.T)
+        moves.append(down @ (to_pixels(saved.files.read(0, chunk)) - clean) @ across.T)
+    layers = _fit(np.concatenate(inputs), np.concatenate(moves), epochs, seed)
+    with replacing(path) as file:
+        file.write(_graph(shape, down, across, layers))
+    return len(broken)
+
+
+def _shrinking(side: int) -> HostArray:
+    """(seed side, side): each seed pixel's mean of the pixels that it is upsampled to. Seeds are even."""
+    seed_side = min(SEED_SIDE, side + side % 2)
+    if seed_side > side:
+        return bilinear_weights(seed_side, side)
+    weights = bilinear_weights(side, seed_side).T
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _fit(images: HostArray, moves: HostArray, epochs: int, seed: int) -> list[list[HostArray]]:
+    """Each convolution's weight and bias. The loss is on pixels, where the ball is."""
+    try:
+        import torch
+    except ImportError:
+        raise InputError("training needs PyTorch; install this package's train extra") from None
+
+    nn, channels = torch.nn, images.shape[1]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        convolutions = [
+            nn.Conv2d(channels, _WIDTH, 4, stride=2, padding=1),
+            *(nn.Conv2d(_WIDTH, width, 3, padding=1) for width in (_WIDTH, _WIDTH, 4 * channels)),
+        ]
+        order = torch.cat([torch.randperm(len(images)) for _ in range(epochs)]).split(_BATCH)
+    steps = [part for convolution in convolutions for part in (convolution, nn.ReLU())]
+    network = nn.Sequential(*steps[:-1], nn.PixelShuffle(2))
+    pixels, wanted = torch.tensor(images), torch.tensor(moves / (moves.std() + 1e-12))
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=len(order) + 4)
+    for rows in order:
+        optimiser.zero_grad()
+        nn.functional.mse_loss(network(4 * pixels[rows] - 2), wanted[rows]).backward()
+        optimiser.step()
+        schedule.step()
+    # A mean of noisy examples is short. Its direction is what counts.
+    with torch.no_grad():
+        sample = pixels[:512]
+        offsets = network(4 * sample - 2) / (2 * sample * (1 - sample)).clamp(min=_LEAST_SLOPE)
+        for values in convolutions[-1].parameters():
+            values *= OFFSET_RMS / (offsets.square().mean().sqrt() + 1e-12)
+    return [[values.detach().numpy() for values in layer.parameters()] for layer in convolutions]
+
+
+def _graph(
+    shape: tuple[int, ...], down: HostArray, across: HostArray, layers: list[list[HostArray]]
+) -> bytes:
+    from onnx import TensorProto, helper, numpy_helper
+
+    nodes: list[Any] = []
+    constants: list[Any] = []
+
+    def add(operator: str, *inputs: Any, **attributes: Any) -> str:
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                constants.append(
+                    numpy_helper.from_array(np.asarray(value, np.float32), f"c{len(constants)}")
+                )
+            names.append(value if isinstance(value, str) else constants[-1].name)
+        nodes.append(helper.make_node(operator, names, [f"t{len(nodes)}"], **attributes))
+        return f"t{len(nodes) - 1}"
+
+    small = add("MatMul", down, add("MatMul", INPUT, across.T))
+    x = add("Conv", add("Sub", add("Mul", small, 4), 2), *layers[0], strides=[2, 2], pads=[1] * 4)
+    for layer in layers[1:]:
+        x = add("Conv", add("Relu", x), *layer, pads=[1] * 4)
+    slope = add("Max", add("Mul", add("Mul", small, 2), add("Sub", 1, small)), _LEAST_SLOPE)
+    add("Div", add("DepthToSpace", x, blocksize=2, mode="CRD"), slope)
+    nodes[-1].output[0] = OUTPUT
+    ports = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *item])]
+        for name, item in ((INPUT, shape), (OUTPUT, (shape[0], len(down), len(across))))
+    )
+    graph = helper.make_graph(nodes, "nattack-init", next(ports), next(ports), constants)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())

@@ -1,0 +1,84 @@
+"""What one step costs on a GPU, counted on the simulated one; and running out of memory."""
+
+import numpy as np
+import pytest
+
+from nattack_core import attack, strategies
+from nattack_core.engine import Engine
+from nattack_core.strategies.base import Slots
+from tests.support.models import Linear, assert_same_outcome, linear_graph, pictures, weights
+from tests.support.simulated_gpu import DeviceArray, RawModule
+
+
+@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize(("norm", "targeted"), [("linf", False), ("l2", True)])
+def test_a_step_waits_once_launches_little_and_moves_no_image(
+    simulation, tmp_path, monkeypatch, strategy, norm, targeted
+):
+    step, costs = Engine._step, []
+
+    def counted(engine):
+        for log in (DeviceArray.downloads, DeviceArray.uploads, RawModule.launches):
+            log.clear()
+        before = engine.problem.oracle.rows_sent
+        step(engine)
+        rows = engine.problem.oracle.rows_sent - before
+        costs.append(
+            (list(DeviceArray.downloads), len(RawModule.launches), sum(DeviceArray.uploads) / rows)
+        )
+
+    matrix, images = weights(3 * 16 * 16), pictures(3, 3, 16, 16)
+    path, predicted = (
+        linear_graph(tmp_path / "m.onnx", (3, 16, 16), matrix),
+        Linear(768).predict(images),
+    )
+    options = {
+        "eps": 1e-4,
+        "norm": norm,
+        "strategy": strategy,
+        "targets": (predicted + 1) % 4 if targeted else None,
+    }
+    prior = attack(path, images, max_queries=2, device="cpu", **options).prior  # so no pilot runs
+    monkeypatch.setattr(Engine, "_step", counted)
+    monkeypatch.setattr(RawModule, "threads", 2)
+    budget = (
+        12 * strategies.resolve(strategy).first_population if strategy != "nattack-paper" else 601
+    )
+    attack(path, images, max_queries=min(budget, 601), prior=prior, **options)
+    assert len(costs) > 1
+    for downloads, launches, uploaded in costs[1:]:  # the first also uploads tables
+        assert [shape[0] for shape in downloads] == [2]  # a margin and a loss for each row
+        assert launches <= 12
+        assert uploaded < images[0].nbytes / 4
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA failure 2: out of memory")])
+def test_a_model_that_runs_out_of_memory_gets_smaller_batches(error):
+    model, images, refused = Linear(64), pictures(70, 1, 8, 8), []
+
+    def cramped(batch):
+        if len(batch) > 5:
+            refused.append(len(batch))
+            raise error
+        return model(batch)
+
+    assert_same_outcome(
+        attack(cramped, images, max_queries=60), attack(model, images, max_queries=60)
+    )
+    assert 0 < len(refused) < 5
+
+
+def test_an_engine_that_runs_out_of_memory_goes_on_in_fewer_slots(monkeypatch):
+    images, zeros = pictures(200, 1, 8, 8), Slots.zeros
+    usual = attack(Linear(64), images, max_queries=60)
+
+    def cramped(most):
+        return lambda slots, *shape: (
+            zeros(slots, *shape) if slots.capacity <= most else np.empty(2**60, bool)
+        )
+
+    monkeypatch.setattr(Slots, "zeros", cramped(70))
+    assert_same_outcome(attack(Linear(64), images, max_queries=60), usual)
+    monkeypatch.setattr(Slots, "zeros", cramped(0))
+    with pytest.raises(MemoryError):
+        attack(Linear(64), images, max_queries=60)
