@@ -49,8 +49,7 @@ def peers(folder):
         times = {
             title: timed(lambda peer=peer, c=case, p=p_init: peer(c, p, 0))[1]
             for title, peer in (("pyautoattack", package_square), ("ART", art_square))
-            if title != "ART"
-            or name in ("vanilla", "mnist")  # the two quickest tasks; ART is slow
+            if title != "ART" or name in ("vanilla", "mnist")  # the two quickest tasks; ART is slow
         }
         figures.append(min(times.values()) / ours)
         detail = ", ".join(f"{title} {seconds:.1f} s" for title, seconds in times.items())

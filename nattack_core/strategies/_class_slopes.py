@@ -61,7 +61,7 @@ class ClassSlopes:
         slots: Slots,
         batch: Batch,
         moves: Array,
-        shares: Array,
+        variances: Array,
         scores: Array,
         kept: HostArray,
     ) -> None:
@@ -73,7 +73,6 @@ class ClassSlopes:
         changes = xp.where(abs(scores) < 1e9, changes, 0).clip(-1e9, 1e9)  # less masked classes
         changes -= changes.mean(axis=1, keepdims=True)
 
-        variances = self._covariance.plain_variances(shares)
         own = (moves * moves) @ variances * _OWN_VARIANCE + 1e-3
         sizes = ((changes * changes).sum(axis=1) / own) ** 0.5 + 1e-20
         changes *= xp.minimum(1, _OUTLIER * xp.sort(sizes)[len(sizes) // 2] / sizes)[:, None]

@@ -33,8 +33,14 @@ def _blur(size: int, spread: float) -> HostArray:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
+def _times(planes: Array, matrix: Array) -> Array:
+    """planes @ matrix, with a row's channels stacked: small products cost mostly their call."""
+    stacked = planes.reshape(len(planes), -1, planes.shape[-1]) @ matrix
+    return stacked.reshape(*planes.shape[:-1], -1)
+
+
 class Separable:
-    """A linear map of the last two axes. One product a plane, so that no plane affects another."""
+    """A linear map of the last two axes. No product spans two rows, so none affects another."""
 
     def __init__(self, device: Device, down: HostArray, across: HostArray) -> None:
         self._down, self._down_t, self._across, self._across_t = (
@@ -43,10 +49,10 @@ class Separable:
         )
 
     def __call__(self, planes: Array) -> Array:
-        return self._down @ (planes @ self._across_t)
+        return self._down @ _times(planes, self._across_t)
 
     def transposed(self, planes: Array) -> Array:
-        return (self._down_t @ planes) @ self._across
+        return _times(self._down_t @ planes, self._across)
 
 
 class Bands:
@@ -145,6 +151,12 @@ class Covariance:
         # The first mask is separable, so it folds into the transform.
         self._plain.spatial = Separable(device, *(_cosines(len(w)) * w for w in windows))
         self._edges = _Field(device, self.bands, 1, _CONTRAST_BINS)
+        self._by_band = self.variances(np.eye(len(self.bands.counts)))
+
+    def variances(self, shares: HostArray) -> list[Array]:
+        """For each field, the variance of each coefficient under each row of shares."""
+        on_device = self.device.put(shares.astype(np.float32))
+        return [field.variances(on_device) for field in (self._plain, self._edges)]
 
     def contrast(self, images: Array) -> Array:
         grey = images.mean(axis=1, keepdims=True)
@@ -161,29 +173,30 @@ class Covariance:
     def noise(self, white: Array, band: HostArray, contrast: Array) -> Array:
         """White noise, (rows, channels, height, width), confined to one band a row."""
         put, last = self.device.put, len(self.bands.counts) - 1
-        shares = put(np.eye(last + 1, dtype=np.float32)[band])
-        fields = self._plain.spatial.transposed(white * self._plain.variances(shares))
+        waves = self._by_band[0][put(band)]
+        waves *= white
+        fields = self._plain.spatial.transposed(waves)
         if (band == last).any():
             rows, (tall, wide) = put(np.flatnonzero(band == last)), self._edges.size
-            waves = white[rows, :, :tall, :wide] * self._edges.variances(shares[rows])
+            waves = white[rows, :, :tall, :wide] * self._by_band[1][last]
             fields[rows] = self._edges.spatial.transposed(waves) * contrast[rows]
         return self._mix_colours(self._colour.T, fields)
 
-    def apply(self, moves: Array, shares: Array, contrast: Array) -> tuple[Array, list[Array]]:
+    def apply(
+        self, moves: Array, variances: list[Array], contrast: Array
+    ) -> tuple[Array, list[Array]]:
         """The covariance times each move, and the moves' coefficients for `energies`."""
         mixed = self._mix_colours(self._colour, moves)
         waves = [self._plain.spatial(mixed), self._edges.spatial(mixed * contrast)]
         plain, edges = (
-            field.spatial.transposed(own * field.variances(shares))
-            for field, own in zip((self._plain, self._edges), waves, strict=True)
+            field.spatial.transposed(own * variance)
+            for field, own, variance in zip(
+                (self._plain, self._edges), waves, variances, strict=True
+            )
         )
         edges *= contrast
         edges += plain
         return self._mix_colours(self._colour.T, edges), waves
-
-    def plain_variances(self, shares: Array) -> Array:
-        """Of each of the first field's coefficients, flat, under one row of shares."""
-        return self._plain.variances(shares[None]).ravel()
 
     def from_coefficients(self, flat: Array) -> Array:
         """The first field's slopes from their coefficients, both (rows, values)."""

@@ -13,6 +13,7 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.nes import bilinear_weights
 from nattack_core.kernels.noise import read_noise, white_table
+from nattack_core.prior import stage_of
 from nattack_core.strategies._class_slopes import ClassSlopes
 from nattack_core.strategies._covariance import Bands, Covariance, Separable
 from nattack_core.strategies._rivals import GAPS, Rivals
@@ -152,7 +153,10 @@ class Guided(Strategy[GuidedState]):
         task, xp, put = slots.task, slots.task.device.xp, slots.task.device.put
         gaps = state.rivals.gaps(slots, batch.slot_of_row, answer.scores)
         changes = gaps - state.best_gaps[put(batch.slot_of_row)]
-        shares = put(slots.recall("band_shares", batch.slot_of_row).astype(np.float32))
+        stages, first, stage_of_row = np.unique(
+            stage_of(slots.steps[batch.slot_of_row]), return_index=True, return_inverse=True
+        )
+        by_stage = state.covariance.variances(slots.recall("band_shares", batch.slot_of_row[first]))
         ring = (state.told[batch.slot_of_row] + batch.rank_of_row) % MEMORY
         used = GAPS + np.minimum(state.told[batch.slots] + batch.sizes, MEMORY)
         changing = slots.prior.changed_since(slots.steps[batch.slots] - MEMORY)
@@ -166,7 +170,10 @@ class Guided(Strategy[GuidedState]):
             sent = self._reduced(state, answer.pixels[rows] - slots.clean[at])
             sent *= np.float32(1 / task.pixel_radius)
             moves = sent - state.best[at]
-            gains, waves = state.covariance.apply(moves, shares[rows], state.contrast[at])
+            variances = (
+                by_stage if len(stages) == 1 else [v[put(stage_of_row[rows])] for v in by_stage]
+            )
+            gains, waves = state.covariance.apply(moves, variances, state.contrast[at])
             moves, gains = moves.reshape(part.rows, -1), gains.reshape(part.rows, -1)
             places, counts = put(ring[rows]), used[populations]
             state.bank[at, GAPS + places], state.moves[at, places] = gains, moves
@@ -194,7 +201,9 @@ class Guided(Strategy[GuidedState]):
             self._refit(state, slots, batch, xp.concatenate(energies), surprises)
             if state.common:
                 moves = xp.concatenate(coefficients)
-                state.common.learn(slots, batch, moves, shares[0], answer.scores, lowest[better])
+                state.common.learn(
+                    slots, batch, moves, by_stage[0].ravel(), answer.scores, lowest[better]
+                )
 
     def _correct_slopes(
         self,
