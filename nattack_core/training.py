@@ -18,16 +18,17 @@ from nattack_core.runs.saving import replacing
 
 LEAST_EXAMPLES, MOST_EXAMPLES = 20, 50_000
 SEED_SIDE = 32
-OFFSET_RMS = 0.1  # that of the random start which the regressor replaces
+OFFSET_RMS = 0.1  # at mid-grey; that of the random start which the regressor replaces
 _WIDTH, _BATCH = 48, 32
-_LEAST_SLOPE = 0.1  # of the tanh; a pixel near 0 or 1 would need a vast offset
+_UNSIGNED = 5  # the weight, beside the cosine to an example, of its square
+_LEAST_SLOPE = 0.4  # of the tanh, over its steepest; a pixel near 0 or 1 would need a vast offset
 
 
 def learn_init(
     run_dir: str | os.PathLike[str],
     path: str | os.PathLike[str],
     *,
-    epochs: int = 20,
+    epochs: int = 10,
     seed: int = 0,
 ) -> int:
     """Write an ONNX regressor for `attack(init=...)`, and return how many examples taught it."""
@@ -48,7 +49,10 @@ def learn_init(
     for chunk in saved.images.chunks(broken):
         clean = to_pixels(saved.images.read(chunk, CPU))
         inputs.append(down @ clean @ across.T)
-        moves.append(down @ (to_pixels(saved.files.read(0, chunk)) - clean) @ across.T)
+        move = to_pixels(saved.files.read(0, chunk)) - clean
+        reach = np.abs(move).max(axis=(1, 2, 3), keepdims=True)
+        # Where [0, 1] cut the ball, a move says more about the pixel than about the model.
+        moves.append(down @ (move * (np.minimum(clean, 1 - clean) >= reach / 2)) @ across.T)
     layers = _fit(np.concatenate(inputs), np.concatenate(moves), epochs, seed)
     with replacing(path) as file:
         file.write(_graph(shape, down, across, layers))
@@ -81,20 +85,18 @@ def _fit(images: HostArray, moves: HostArray, epochs: int, seed: int) -> list[li
         order = torch.cat([torch.randperm(len(images)) for _ in range(epochs)]).split(_BATCH)
     steps = [part for convolution in convolutions for part in (convolution, nn.ReLU())]
     network = nn.Sequential(*steps[:-1], nn.PixelShuffle(2))
-    pixels, wanted = torch.tensor(images), torch.tensor(moves / (moves.std() + 1e-12))
+    pixels, wanted = torch.tensor(images), torch.tensor(moves / (moves.std() + 1e-12)).flatten(1)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=len(order) + 4)
     for rows in order:
         optimiser.zero_grad()
-        nn.functional.mse_loss(network(4 * pixels[rows] - 2), wanted[rows]).backward()
+        cosines = nn.functional.cosine_similarity(
+            network(4 * pixels[rows] - 2).flatten(1), wanted[rows]
+        )
+        # A texture that fools the model with either sign would average to nothing without the square.
+        (-(cosines + _UNSIGNED * cosines**2).mean()).backward()
         optimiser.step()
         schedule.step()
-    # A mean of noisy examples is short. Its direction is what counts.
-    with torch.no_grad():
-        sample = pixels[:512]
-        offsets = network(4 * sample - 2) / (2 * sample * (1 - sample)).clamp(min=_LEAST_SLOPE)
-        for values in convolutions[-1].parameters():
-            values *= OFFSET_RMS / (offsets.square().mean().sqrt() + 1e-12)
     return [[values.detach().numpy() for values in layer.parameters()] for layer in convolutions]
 
 
@@ -121,8 +123,11 @@ def _graph(
     x = add("Conv", add("Sub", add("Mul", small, 4), 2), *layers[0], strides=[2, 2], pads=[1] * 4)
     for layer in layers[1:]:
         x = add("Conv", add("Relu", x), *layer, pads=[1] * 4)
-    slope = add("Max", add("Mul", add("Mul", small, 2), add("Sub", 1, small)), _LEAST_SLOPE)
-    add("Div", add("DepthToSpace", x, blocksize=2, mode="CRD"), slope)
+    x = add("DepthToSpace", x, blocksize=2, mode="CRD")
+    # Only the direction was learned.
+    length = add("Sqrt", add("Add", add("ReduceMean", add("Mul", x, x), axes=[1, 2, 3]), 1e-20))
+    slope = add("Max", add("Mul", add("Mul", small, 4), add("Sub", 1, small)), _LEAST_SLOPE)
+    add("Div", add("Mul", add("Div", x, length), OFFSET_RMS), slope)
     nodes[-1].output[0] = OUTPUT
     ports = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *item])]

@@ -46,7 +46,7 @@ def sample(file: str, count: int, seed: int | None, path: Path) -> None:
 
 @click.command()
 @click.argument("run_dir")
-@click.option("--epochs", type=int, default=20, show_default=True, help="Passes over the examples.")
+@click.option("--epochs", type=int, default=10, show_default=True, help="Passes over the examples.")
 @click.option("--seed", type=int, default=0, help="The same seed gives the same regressor.")
 @options.new_file("init.onnx")
 def learn_init(path: Path, **arguments: Any) -> None:

@@ -8,6 +8,7 @@ from nattack_core.kernels.device import Array, HostArray
 from nattack_core.strategies.base import Slots
 
 GAPS = 4  # to each of the clean image's three best rivals, and to all the rest
+_HEEDLESS = 128  # rows that ignore a detector; later doublings heed and ignore it in turn
 
 
 class Rivals:
@@ -32,14 +33,14 @@ class Rivals:
         xp, put = slots.task.device.xp, slots.task.device.put
         rows, named = xp.arange(len(which))[:, None], put(self.classes[which])
         own = scores[rows, put(slots.goal[which, None])]
-        if (ally := slots.task.ally) is not None:
-            own = xp.maximum(own, scores[:, ally, None])
         others = self._without_own(slots, which, scores, xp)
-        if slots.task.class_count > GAPS + (ally is not None):
+        if (ally := slots.task.ally) is None and slots.task.class_count > GAPS:
             others[rows, named] = -np.inf
         gaps = own - xp.concatenate(
             [scores[rows, named], others.max(axis=1, keepdims=True)], axis=1
         )
+        if ally is not None:  # the last gap is the whole margin, and the others ignore the detector
+            gaps[:, -1] += xp.maximum(scores[:, ally] - own[:, 0], 0)
         gaps = gaps.clip(-1e9, 1e9)  # a masked class must not overflow the slopes
         return -gaps if slots.task.targeted else gaps
 
@@ -51,10 +52,17 @@ class Rivals:
         matrix[rows[:, None], np.arange(GAPS - 1), self.classes[which]] = -1
         return -matrix if slots.task.targeted else matrix
 
-    def attention(self, slots: Slots, gaps: Array) -> Array:
+    def attention(self, slots: Slots, gaps: Array, told: HostArray) -> Array:
         """How much each gap matters now: the least, or for a target all that are nearly greatest."""
         xp = slots.task.device.xp
         if not slots.task.targeted:
-            return (xp.arange(GAPS) == gaps.argmin(axis=1)[:, None]).astype(np.float32)
+            chosen = gaps.argmin(axis=1)
+            if slots.task.ally is not None:
+                # Many detectors fire only near the boundary, and heeding them stops a search there.
+                heeding = (told >= _HEEDLESS) & (np.log2(told / _HEEDLESS + 1e-9) % 2 < 1)
+                chosen = xp.where(
+                    slots.task.device.put(heeding), GAPS - 1, gaps[:, :-1].argmin(axis=1)
+                )
+            return (xp.arange(GAPS) == chosen[:, None]).astype(np.float32)
         top = gaps.max(axis=1, keepdims=True)
         return xp.exp((gaps - top) / (0.25 * abs(top) + 1e-30))

@@ -131,7 +131,9 @@ class Guided(Strategy[GuidedState]):
         far = np.float32(_FAR * task.pixel_radius)
         first = self.sigma if task.norm == "linf" else self.sigma_l2
         sigma = put(far * (first * cooled).astype(np.float32))[:, None, None, None]
-        attention = state.rivals.attention(slots, state.best_gaps[put(batch.slots)])
+        attention = state.rivals.attention(
+            slots, state.best_gaps[put(batch.slots)], state.told[batch.slots]
+        )
 
         for populations, rows in batch.runs(math.prod(shape)):
             at = put(batch.slots[populations])

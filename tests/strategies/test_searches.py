@@ -101,3 +101,20 @@ def test_on_a_large_image_auto_finds_the_texture_that_a_model_reacts_to():
     images = np.full((4, 3, 80, 80), 0.5, np.float32)
     assert attack(model, images, max_queries=200).success.all()
     assert not attack(model, images, max_queries=200, strategy="square").success.any()
+
+
+@pytest.mark.parametrize("fires", ["near the boundary", "on one direction"])
+def test_auto_gets_past_a_detector(fires):
+    images = np.full((4, 1, 12, 12), 0.5, np.float32)
+    slope, other = np.sign(np.random.default_rng(0).standard_normal((2, 144)))
+
+    def model(batch):  # both measures run from -1 to 1 across the ball
+        moves = (batch - 0.5).reshape(len(batch), -1) / (8 / 255)
+        lift = moves @ slope / 144 - 0.25
+        seen = moves @ (slope + other) / 144 - 0.1
+        alarm = 0.6 - 2 * np.abs(lift - 0.1) if fires == "near the boundary" else seen
+        return np.column_stack(
+            [0 * lift, lift, np.maximum(lift, 0) + 3 * alarm - 0.3 * (lift < -0.2)]
+        )
+
+    assert attack(model, images, [0] * 4, reject_class=2, max_queries=3000).success.all()
