@@ -4,6 +4,7 @@ python -m benchmarks.engine [PART ...] [--device cuda]
 """
 
 import argparse
+import importlib.util
 import itertools
 import tempfile
 import time
@@ -87,6 +88,9 @@ def own_work(device, seconds, folder):
     def model(rows):
         return rows.reshape(len(rows), -1)[:, :2] + leads[type(rows).__module__.startswith("torch")]
 
+    if importlib.util.find_spec("torch") is None:
+        yield "own work beside PyTorch", "unmeasured: install the train extra", "2"
+        return
     import torch
 
     leads = device.put(np.float32([9, 0])), torch.tensor([9.0, 0], device=device.name)

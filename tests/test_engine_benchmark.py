@@ -1,6 +1,10 @@
 """The GPU benchmark's one command runs on a CPU too."""
 
+import pytest
+
 from benchmarks import engine, networks
+
+pytest.importorskip("torch")
 
 
 def test_every_row_is_measured(capsys, monkeypatch):

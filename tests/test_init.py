@@ -11,6 +11,8 @@ from nattack_core.training import learn_init
 from tests.support.command import nattack
 from tests.support.models import Linear, assert_same_outcome, pictures
 
+pytest.importorskip("torch")
+
 
 def contrast_model(batch):
     """Broken by taking contrast away, a direction that differs for each image."""

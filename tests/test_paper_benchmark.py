@@ -1,7 +1,8 @@
 """The paper's experiments run from end to end, at a size that takes seconds."""
 
 import pytest
-import torch
+
+torch = pytest.importorskip("torch")
 
 from benchmarks import defences
 from benchmarks.paper.__main__ import main

@@ -149,10 +149,10 @@ class Cluster(contextlib.ExitStack):
         """One worker runs the pilot. Its unfinished images are replayed with the rest."""
         images, prior = job.images, None
         sent = self._send(problem, job, self._plan(job), job.pilot, self._threads()[1])
-        for delivery in sent.result()[0]:
+        for delivery in (returned := sent.result()).deliveries:
             images = images[~np.isin(images, delivery.findings.records["image"])]
             prior = delivery.prior or prior
-            deliver(delivery)
+        returned.hand_over(deliver)
         return dataclasses.replace(job, images=images, pilot=job.pilot[:0], prior=prior)
 
     def _shards(self, problem: Problem, job: Job, deliver: Deliver) -> None:
@@ -173,11 +173,10 @@ class Cluster(contextlib.ExitStack):
                     size = max(1, int(min(affordable, most, len(waiting) / (2 * count) + 1)))
                     images, waiting = np.split(waiting, [size])
                     running.add(self._send(problem, job, plan, images, threads))
-                deliveries, took = next(running).result()
-                seconds += took
-                for delivery in deliveries:
-                    done += len(delivery.findings.records)
-                    deliver(delivery)
+                returned = next(running).result()
+                seconds += returned.seconds
+                done += sum(len(delivery.findings.records) for delivery in returned.deliveries)
+                returned.hand_over(deliver)
         finally:
             self._client.cancel(list(running.futures))
 

@@ -22,7 +22,8 @@ from nattack_core.kernels.device import HostArray, NoGpuError, device_of, gpu, t
 from nattack_core.oracle import Oracle
 from nattack_core.problem import Problem, open_oracle
 from nattack_core.runs.versions import own_version
-from nattack_core.runs.work import Delivery, work
+from nattack_core.runs.work import Deliver, Delivery, work
+from nattack_core.verdicts import TurnedOutRandomError
 
 
 class Parcel:
@@ -109,13 +110,26 @@ class Shard:
         self.threads = threads  # for each worker, how many threads share its machine
 
 
-def attack_shard(parcel: Parcel, job: Job, shard: Shard) -> tuple[list[Delivery], float]:
-    """What the engine delivers, and the seconds that it took. A job with a pilot runs only that."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    oracle = parcel.oracle(max(1, cores // shard.threads.get(_worker().address, 1)))
-    oracle.randomised |= shard.randomised
+@dataclasses.dataclass
+class Return:
+    deliveries: list[Delivery] = dataclasses.field(default_factory=list)
+    seconds: float = 0.0
+    turned_random: TurnedOutRandomError | None = None  # not raised, so that its queries are counted
+
+    def hand_over(self, deliver: Deliver) -> None:
+        for delivery in self.deliveries:
+            deliver(delivery)
+        if self.turned_random:
+            raise self.turned_random
+
+
+def attack_shard(parcel: Parcel, job: Job, shard: Shard) -> Return:
+    """Runs on a worker. A job with a pilot runs only that."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    oracle = parcel.oracle(max(1, (cores or 1) // shard.threads.get(_worker().address, 1)))
+    if oracle.randomised and not shard.randomised:
+        return Return(turned_random=TurnedOutRandomError(shard.keys, shard.spent))
+    oracle.randomised = shard.randomised
     problem = Problem(
         parcel.model, parcel.images(shard.items), oracle, parcel.classes, shard.labels.copy(),
         parcel.labelled, shard.keys, shard.targets, parcel.reject,
@@ -123,10 +137,13 @@ def attack_shard(parcel: Parcel, job: Job, shard: Shard) -> tuple[list[Delivery]
     everyone = np.arange(len(shard.keys))
     pilot, images = (everyone, everyone[:0]) if len(job.pilot) else (everyone[:0], everyone)
     job = dataclasses.replace(job, images=images, pilot=pilot, spent=shard.spent)
-    deliveries: list[Delivery] = []
-    start = time.perf_counter()
+    returned, start = Return(), time.perf_counter()
     with oracle.device.activate():
-        work(problem, job, deliveries.append)
-        for findings in (delivery.findings for delivery in deliveries):
+        try:
+            work(problem, job, returned.deliveries.append)
+        except TurnedOutRandomError as error:
+            returned.turned_random = error
+        for findings in (delivery.findings for delivery in returned.deliveries):
             findings.examples = [(keys, to_host(rows)) for keys, rows in findings.examples]
-    return deliveries, time.perf_counter() - start
+    returned.seconds = time.perf_counter() - start
+    return returned

@@ -45,7 +45,9 @@ class Setup:
         defaults = {
             f.name: f.default for f in getattr(strategy, "__dataclass_fields__", {}).values()
         }
-        changed = {k: v for k, v in vars(strategy).items() if k not in defaults or v != defaults[k]}
+        changed = {
+            k: v for k, v in vars(strategy).items() if _as_json(v) != _as_json(defaults.get(k, ...))
+        }
         return cls(
             eps=[ball.requested for ball in balls],
             effective_eps=[ball.radius for ball in balls],

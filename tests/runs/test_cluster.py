@@ -128,6 +128,19 @@ def test_a_model_that_raises_on_a_worker_can_be_resumed_in_one_process(client, t
     )
 
 
+def test_a_worker_that_finds_the_model_random_restarts_the_run(client, tmp_path):
+    matrix, clean = Linear(64).weights, IMAGES[:20] / np.float32(255)
+
+    def model(batch):  # noisy only near the clean images, so the probes see nothing
+        moved = np.abs(batch[:, None] - clean).max(axis=(2, 3, 4)).min(axis=1)[:, None]
+        noise = np.random.default_rng().normal(0, 0.01, (len(batch), 4))
+        return batch.reshape(len(batch), -1) @ matrix + noise * ((moved > 0) & (moved < 0.2))
+
+    result = attack(model, IMAGES[:20], eps=0.1, max_queries=500, client=client, run_dir=tmp_path)
+    assert (result.randomised, result.success.any()) == (True, True)
+    assert verify_run(tmp_path, model).problems == []
+
+
 def test_the_device_is_the_workers(client, tmp_path):
     with pytest.raises(InputError, match="needs a GPU"):
         attack(model_file(tmp_path), IMAGES, client=client, device="cuda:99")

@@ -19,7 +19,8 @@ from tests.support.command import nattack
 from tests.support.models import Linear, assert_same_outcome, linear_graph, pictures
 from tests.support.runs import IMAGES, LABELS, OPTIONS, model_file
 
-FIXTURE = Path(__file__).with_name("format-1")  # written once; never regenerate it
+# A run on 20 of the demo's Fashion-MNIST images (see its NOTICE). Never regenerate it.
+FIXTURE = Path(__file__).with_name("format-1")
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
