@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
+from nattack_core.adapters.onnx_messages import messages
 from nattack_core.errors import InputError, one_line
 
 _RANDOM = {"Bernoulli", "Multinomial"} | {
@@ -29,7 +28,7 @@ class Graph:
         if not path.is_file():
             raise InputError(f"the model {path} is not a file; give the path of an .onnx file")
         try:
-            self.model = onnx.load(path, format="protobuf", load_external_data=False)
+            self.model = messages.ModelProto.FromString(path.read_bytes())
             if not self.model.graph.output:
                 raise ValueError("it holds no graph")
         except Exception as error:  # protobuf's and the system's
@@ -43,8 +42,8 @@ class Graph:
         self.inputs = [value for value in graph.input if value.name not in self._weights]
         self.outputs = list(graph.output)
 
-    def _all_nodes(self) -> Iterator[onnx.NodeProto]:
-        def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    def _all_nodes(self) -> Iterator[messages.NodeProto]:
+        def walk(nodes: Iterable[messages.NodeProto]) -> Iterator[messages.NodeProto]:
             for node in nodes:
                 yield node
                 for attribute in node.attribute:
@@ -65,17 +64,19 @@ class Graph:
 
     def _constant(self, name: str) -> Any:
         """The value of an initializer or a Constant node; None for anything else."""
+        from onnx import helper, numpy_helper
+
         value: Any = self._weights.get(name)
         if value is None and (node := self._makers.get(name)) and node.op_type == "Constant":
             value = helper.get_attribute_value(node.attribute[0])
-        if isinstance(value, onnx.TensorProto):
-            copy = onnx.TensorProto.FromString(value.SerializeToString())  # loading changes it
+        if isinstance(value, messages.TensorProto):
+            copy = messages.TensorProto.FromString(value.SerializeToString())  # loading changes it
             return numpy_helper.to_array(copy, self._folder)
         return None if value is None else np.array(value)
 
     @property
     def randomised(self) -> bool:
-        def training(node: onnx.NodeProto) -> bool:
+        def training(node: messages.NodeProto) -> bool:
             return len(node.input) > 2 and bool(self._constant(node.input[2]))
 
         nodes = self._all_nodes()
@@ -91,7 +92,7 @@ class Graph:
         """The class of each score column, which scikit-learn exports record."""
         for node in self.model.graph.node:
             values = [
-                helper.get_attribute_value(attribute)
+                list(attribute.ints or attribute.strings)
                 for attribute in node.attribute
                 if attribute.name.startswith("classlabels_")
             ]
@@ -101,7 +102,7 @@ class Graph:
                 return [v.decode() if isinstance(v, bytes) else v for v in listed]
         return None
 
-    def last_operator(self, output: str) -> onnx.NodeProto | None:
+    def last_operator(self, output: str) -> messages.NodeProto | None:
         """The last node that does more to `output` than pass it on."""
         node = self._makers.get(output)
         while node is not None and node.op_type in _PASSING:
@@ -125,7 +126,7 @@ class Graph:
         self, image: str, output: str, *, rebatch: bool, unsquash: bool
     ) -> tuple[bytes, str]:
         """A serialised copy with a free batch size, or no final squashing, and its output's name."""
-        model = onnx.ModelProto()
+        model = messages.ModelProto()
         model.CopyFrom(self.model)
         graph = model.graph
         if unsquash and (last := self.last_operator(output)):
@@ -139,7 +140,9 @@ class Graph:
             self._free_batch(model, image)
         return model.SerializeToString(), output
 
-    def _free_batch(self, model: onnx.ModelProto, image: str) -> None:
+    def _free_batch(self, model: messages.ModelProto, image: str) -> None:
+        from onnx import helper, numpy_helper
+
         graph = model.graph
         del graph.value_info[:]
         batch = next(v for v in graph.input if v.name == image).type.tensor_type.shape.dim[0]
@@ -159,5 +162,7 @@ class Graph:
             del node.attribute[:]  # allowzero would take the 0 literally
             graph.initializer.append(numpy_helper.from_array(freed, name))
             if model.ir_version < 4:  # where initializers must be inputs too
-                declared = helper.make_tensor_value_info(name, onnx.TensorProto.INT64, freed.shape)
+                declared = helper.make_tensor_value_info(
+                    name, messages.TensorProto.INT64, freed.shape
+                )
                 graph.input.append(declared)

@@ -47,7 +47,7 @@ class OnnxModel:
         constants: Mapping[str, Any] | None = None,
         threads: int | None = None,
     ) -> None:
-        from nattack_core.adapters import onnx_graph, onnx_ports  # importing onnx is slow
+        from nattack_core.adapters import onnx_graph, onnx_ports  # they load protobuf
 
         order = str(channels).lower()
         if order not in ("rgb", "bgr", "grey", "gray"):

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 
 from nattack_core.adapters.layout import Layout
 from nattack_core.adapters.onnx_graph import Graph
+from nattack_core.adapters.onnx_messages import messages
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 
 _IMAGE_TYPES = ("float32", "float16", "float64", "uint8")
+_NUMPY_NAMES = {"undefined": "float32", "float": "float32", "double": "float64", "string": "object"}
 _SCORE_NAME = r"(logits?|probs?|probabilit(y|ies)|scores?|softmax|predictions?)"
 
 
@@ -37,14 +38,15 @@ class Port:
     shape: tuple[int | None, ...] | None  # None is a free axis, or an unknown rank
 
     @classmethod
-    def of(cls, value: onnx.ValueInfoProto) -> Port:
+    def of(cls, value: messages.ValueInfoProto) -> Port:
         if value.type.sequence_type.elem_type.HasField("map_type"):
             return cls(value.name, "maps", None)
         tensor = value.type.tensor_type
-        code = tensor.elem_type or onnx.TensorProto.FLOAT
+        kind = messages.TensorProto.DataType.Name(tensor.elem_type).lower()
         axes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
-        return cls(value.name, dtype.name, axes if tensor.HasField("shape") else None)
+        return cls(
+            value.name, _NUMPY_NAMES.get(kind, kind), axes if tensor.HasField("shape") else None
+        )
 
     def __str__(self) -> str:
         axes = ", ".join(str(axis or "any") for axis in self.shape or ())

@@ -22,7 +22,7 @@ from nattack_core.job import Job
 from nattack_core.prior import Prior
 from nattack_core.problem import Problem, pose, require_device_name
 from nattack_core.result import Result
-from nattack_core.runs import saving
+from nattack_core.runs import disk, saving
 from nattack_core.runs.book import Book
 from nattack_core.runs.cluster import Cluster
 from nattack_core.runs.conduct import Conductor
@@ -106,7 +106,7 @@ def attack(
     setup = Setup.of(problem, job, balls)
 
     with problem.device.activate(), contextlib.ExitStack() as stack:
-        if run_dir is None or not saving.holds_run(run_dir):
+        if run_dir is None or not disk.holds_run(run_dir):
             _require_sound_classes(problem)
         if cluster:
             stack.enter_context(cluster)

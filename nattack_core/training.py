@@ -13,8 +13,8 @@ from nattack_core.errors import InputError, whole
 from nattack_core.initialiser import INPUT, OUTPUT
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.kernels.nes import bilinear_weights
+from nattack_core.runs.disk import replacing
 from nattack_core.runs.folder import Folder
-from nattack_core.runs.saving import replacing
 
 LEAST_EXAMPLES, MOST_EXAMPLES = 20, 50_000
 SEED_SIDE = 32

@@ -180,3 +180,13 @@ def test_cuda_without_a_gpu_fails_and_auto_says_cpu(monkeypatch):
         attack(demo.MODEL, demo.IMAGES, device="cuda")
     assert isinstance(raised.value.__cause__, NoGpuError)
     assert attack(demo.MODEL, demo.IMAGES, max_queries=2).device == "cpu"
+
+
+def test_a_plain_file_is_read_without_the_onnx_package_and_an_edited_one_with_it(tmp_path):
+    fixed = linear_graph(tmp_path / "m.onnx", (1, 28, 28), batch=1)
+    code = (
+        "import sys; from nattack_core import OnnxModel, attack, check, demo\n"
+        "attack(demo.MODEL, demo.IMAGES, max_queries=2); assert 'onnx' not in sys.modules\n"
+        "assert 're-batched copy with' in check.describe(OnnxModel(sys.argv[1]))['batching']"
+    )
+    assert subprocess.run([sys.executable, "-c", code, fixed]).returncode == 0

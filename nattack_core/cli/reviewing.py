@@ -13,7 +13,7 @@ import numpy as np
 from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.cli import options
 from nattack_core.errors import InputError
-from nattack_core.runs import saving
+from nattack_core.runs import disk, saving
 from nattack_core.runs import transfer as replay
 from nattack_core.runs.folder import Folder
 from nattack_core.runs.verify import verify_run
@@ -26,7 +26,7 @@ _MOST_SHOWN = 20
 def report(run_dir: str) -> None:
     """Write the report.html of the run in DIR."""
     saved = Folder.finished(run_dir)
-    with saving.claimed(run_dir):
+    with disk.claimed(run_dir):
         click.echo(f"The report is {saving.write_report(saved, saved.result())}")
 
 

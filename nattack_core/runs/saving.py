@@ -13,7 +13,7 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,73 +27,13 @@ from nattack_core.problem import Problem
 from nattack_core.result import Result
 from nattack_core.runs import example_files, folder, table
 from nattack_core.runs.book import Book
+from nattack_core.runs.disk import claimed, holds_run, replacing, writing
 from nattack_core.runs.folder import Folder
 from nattack_core.runs.setup import Setup, sha256
 from nattack_core.runs.versions import versions
 from nattack_core.runs.work import Delivery
 
-_OWN = ".nattack-"  # starts the names of the lock and of files being written
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}  # which file managers leave in any folder
 _TABLE_SHARE = 0.005  # of the time, at most, for keeping results.csv up to date
-
-
-def holds_run(run_dir: str | os.PathLike[str]) -> bool:
-    return Path(run_dir, folder.SETUP).is_file()
-
-
-@contextlib.contextmanager
-def claimed(run_dir: str | os.PathLike[str]) -> Iterator[Path]:
-    """Hold a new or empty folder, or a run's, against other processes."""
-    import filelock
-
-    path = Path(run_dir)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        if any(not (n.startswith(_OWN) or n in _LITTER) for n in os.listdir(path)):
-            _require_run(path)
-        held = filelock.FileLock(path / f"{_OWN}lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"another process is using {path}; wait for it to end, or name another folder"
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {path} ({error.strerror}); name another folder"
-        ) from error
-    with held:
-        yield path
-
-
-def _require_run(path: Path) -> None:
-    if not holds_run(path):
-        raise InputError(
-            f"{path} is not empty and holds no run, and nothing is overwritten; name a new folder"
-        )
-    folder.read_setup(path)
-
-
-@contextlib.contextmanager
-def _writing(run: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        remedy = "what was saved is kept, so make room and repeat the command"
-        raise OSError(error.errno, f"cannot write to {run} ({error.strerror}); {remedy}") from error
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """The file appears whole or not at all."""
-    partial = path.with_name(_OWN + path.name)
-    try:
-        with _writing(path.parent):
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -197,7 +137,7 @@ class SavedBook(Book):
                 self.records["status"][level, image] = ""
 
     def _append(self, event: dict[str, Any]) -> None:
-        with _writing(self.folder.path):
+        with writing(self.folder.path):
             self.folder.journal.append(event)
         self.folder.note(event)
 
@@ -218,7 +158,7 @@ class SavedBook(Book):
         columns["margin"] = [None if np.isnan(margin) else margin for margin in columns["margin"]]
         event = {"event": "found", "level": level, "queries": delivery.rows_sent}
         event |= {"device": delivery.device, "records": columns, "sha256": (hashes := {})}
-        with _writing(path):
+        with writing(path):
             (path / example_files.FOLDER).mkdir(exist_ok=True)
             for images, rows in delivery.findings.examples:
                 for image, row in zip(images.tolist(), to_host(rows), strict=True):

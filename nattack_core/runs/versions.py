@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-_LIBRARIES = ("numpy", "onnx", "onnxruntime", "cupy", "PIL", "scipy", "distributed")
+_LIBRARIES = ("numpy", "onnxruntime", "cupy", "PIL", "scipy", "distributed")
 
 
 def own_version() -> str:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from nattack_core import InputError, OnnxModel, attack, demo, load_run, verify_run
-from nattack_core.runs import saving, work
+from nattack_core.runs import disk, saving, work
 from nattack_core.strategies.square import Square
 from tests.support.command import nattack
 from tests.support.models import Linear, assert_same_outcome, weights
@@ -243,7 +243,7 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path, name):
 
 
 def test_a_second_process_is_refused(tmp_path):
-    with saving.claimed(tmp_path), start(tmp_path) as process:
+    with disk.claimed(tmp_path), start(tmp_path) as process:
         assert "another process is using" in process.stderr.read().decode()
     assert (process.returncode, contents(tmp_path)) == (2, {})
 
