@@ -33,11 +33,8 @@ def workers(folder):
         "--threads",
         1,
     )
-    alone, one, two = (
-        command(*run, *flags)[0] for flags in ([], ["--workers", 1], ["--workers", 2])
-    )
+    one, two = (command(*run, "--workers", count)[0] for count in (1, 2))
     yield "two one-thread workers over one", f"{one / two:.2f} ({one:.0f} s, {two:.0f} s)", "1.7"
-    yield "the same over one process without Dask", f"{alone / two:.2f}", ""
 
 
 def saving_share(folder):

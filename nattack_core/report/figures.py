@@ -43,7 +43,8 @@ def save_success_curves(path: Path, panels: Mapping[str, tuple[Curves, int]]) ->
     for place, (title, (curves, budget)) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, place, title=title)
         draw_success(axes, curves, budget)
-    figure.axes[0].legend(frameon=False)
+    lines, names = figure.axes[0].get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside upper center", ncols=min(len(names), 4), frameon=False)
     figure.savefig(path)
 
 

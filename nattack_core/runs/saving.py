@@ -33,7 +33,7 @@ from nattack_core.runs.setup import Setup, sha256
 from nattack_core.runs.versions import versions
 from nattack_core.runs.work import Delivery
 
-_TABLE_SHARE = 0.005  # of the time, at most, for keeping results.csv up to date
+_TABLE_SHARE = 0.002  # of the time, at most, for keeping results.csv up to date
 
 
 @contextlib.contextmanager
