@@ -119,7 +119,7 @@ def attack(
 
         classes = problem.classes
         aims = None if problem.targets is None else classes.numbers[problem.targets]
-        result = outcome(book, problem.images, examples, aims, classes.names, prior or book.prior)
+        result = outcome(book, problem.images, examples, aims, classes.names, prior)
         if isinstance(book, saving.SavedBook):
             book.end(result)
     return result

@@ -50,7 +50,7 @@ class Job:
         return min(max(problem.oracle.batch_size, usual), self.most_rows)
 
     def fitted_to(self, problem: Problem) -> Job:
-        """With the strategy that suits the problem, and a pilot if it needs one."""
+        """With the strategy that suits the problem, and a pilot from `images` if it needs one."""
         task = self.task(problem)
         strategy = self.strategy.suited_to(task)
         if strategy.first_population * task.size > MAX_STEP_VALUES:
@@ -65,5 +65,5 @@ class Job:
             self.prior.require_fit(learned)
         elif learned:
             count = min(PILOT_IMAGES, PILOT_VALUES // task.size)
-        pilot = keyed_bits(self.seed, problem.keys).argsort()[:count]
+        pilot = self.images[keyed_bits(self.seed, self.images).argsort()[:count]]
         return dataclasses.replace(self, strategy=strategy, pilot=pilot)

@@ -22,6 +22,8 @@ from nattack_core.examine import examine
 from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, gpu
 from nattack_core.oracle import Oracle
 
+_CPU_SESSION_ROWS = 64  # a session's call is cheap, and more rows push activations out of the cache
+
 
 @dataclass
 class Problem:
@@ -117,10 +119,11 @@ def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -
     """The model on the device `name`, yet to be examined."""
 
     def on(device: Device) -> Oracle:
-        size = batch_size or default_batch_size(device, math.prod(images.layout.item))
-        if isinstance(model, OnnxModel):
-            return Oracle(model.connect(images.layout, device), device, size)
-        return Oracle(connect_callable(model, images, device), device, size)
+        size = default_batch_size(device, math.prod(images.layout.item))
+        if not isinstance(model, OnnxModel):
+            return Oracle(connect_callable(model, images, device), device, batch_size or size)
+        size = size if device.is_gpu else min(size, _CPU_SESSION_ROWS)
+        return Oracle(model.connect(images.layout, device), device, batch_size or size)
 
     require_device_name(name)
     if name == "cpu":

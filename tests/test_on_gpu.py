@@ -52,9 +52,10 @@ def test_the_session_is_bound_on_the_kernels_stream(simulation, tmp_path):
 
 
 @pytest.mark.parametrize("strategy", strategies.names())
-def test_no_image_crosses_to_the_host_inside_the_loop(simulation, tmp_path, strategy):
+def test_no_image_crosses_to_the_host_inside_the_loop(simulation, tmp_path, monkeypatch, strategy):
     path, images = linear_graph(tmp_path / "m.onnx", (1, 9, 9)), pictures(12, 1, 9, 9)
-    log = simulated_gpu.DeviceArray.downloads = simulated_gpu.RawModule.launches
+    log = simulated_gpu.RawModule.launches
+    monkeypatch.setattr(simulated_gpu.DeviceArray, "downloads", log)
     result = attack(path, images, eps=0.05, max_queries=302, strategy=strategy)
     loop = log[log.index("finish_linf") : len(log) - log[::-1].index("finish_linf")]
     assert result.success.any()

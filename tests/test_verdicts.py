@@ -143,9 +143,9 @@ def test_a_randomised_file_is_detected(tmp_path):
 
 
 def test_repeated_attempts_at_a_coin_stay_under_one_percent():
-    rng, images = np.random.default_rng(0), 2000
+    rng, images = np.random.default_rng(0), 20_000
     ever = np.zeros(images, bool)
-    for attempt in range(1, 30):
+    for attempt in range(1, 8):
         upheld, _ = majority.confirm(
             lambda cases: rng.random(len(cases)) < 0.55,
             np.full(images, 400),

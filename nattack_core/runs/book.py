@@ -20,8 +20,10 @@ class Book:
         self.budget = self.rows_sent = 0
         self.devices: list[str] = []
         self.strategy, self.randomised = "", False
-        self.prior: Prior | None = None
-        self.pilot_cut = False
+        self.pilots: dict[int, tuple[Prior, bool]] = {}  # by level: its prior, and if it was cut
+
+    def prior(self, level: int) -> Prior | None:
+        return self.pilots[level][0] if level in self.pilots else None
 
     def begin(self, budget: int, strategy: str, randomised: bool) -> None:
         """A larger budget reopens the unbroken images. Finding the model randomised voids all."""
@@ -30,8 +32,9 @@ class Book:
             status[:] = ""
         elif budget > self.budget:
             status[np.isin(status, ("not_broken", "inconclusive"))] = ""
-        if void or (budget > self.budget and self.pilot_cut):
-            self.prior, self.pilot_cut = None, False
+        for level, (_, cut) in list(self.pilots.items()):
+            if void or (cut and budget > self.budget):
+                del self.pilots[level]
         self.budget, self.strategy, self.randomised = budget, strategy, randomised
 
     def enter(self, level: int, delivery: Delivery) -> None:
@@ -42,11 +45,14 @@ class Book:
         if delivery.device not in self.devices:
             self.devices.append(delivery.device)
         if delivery.prior is not None:
-            self.prior, self.pilot_cut = delivery.prior, delivery.pilot_cut
+            self.pilots[level] = delivery.prior, delivery.pilot_cut
+
+    def reached(self, level: int) -> HostArray:
+        return np.flatnonzero((self.records["status"][:level] == "broken").all(axis=0))
 
     def open_images(self, level: int) -> HostArray:
-        status = self.records["status"]
-        return np.flatnonzero((status[level] == "") & (status[:level] == "broken").all(axis=0))
+        images = self.reached(level)
+        return np.asarray(images[self.records["status"][level, images] == ""])
 
     @property
     def unfinished(self) -> int:

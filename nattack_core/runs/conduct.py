@@ -48,21 +48,15 @@ class Conductor:
         problem, book, job = self.problem, self.book, self.job
         book.begin(job.budget, job.fitted_to(problem).strategy.name, problem.oracle.randomised)
         self._one_radius(0, dataclasses.replace(job, spent=spent))
-        # Smaller radii need neither a pilot nor a second opinion on the clean images.
-        prior = job.prior or (book.prior and book.prior.final())
         problem.labels[:] = problem.classes.columns(book.records[0]["label"], "the labels")
         for level, ball in list(enumerate(self.balls))[1:]:
-            self._one_radius(
-                level, dataclasses.replace(job, ball=ball, prior=prior, known_right=True)
-            )
+            self._one_radius(level, dataclasses.replace(job, ball=ball, known_right=True))
 
     def _one_radius(self, level: int, job: Job) -> None:
         """When the engine's own arrays do not fit, what is unfinished starts again in fewer slots."""
         while True:
             try:
-                return self._attempt(
-                    level, dataclasses.replace(job, prior=job.prior or self.book.prior)
-                )
+                return self._attempt(level, job)
             except MemoryError:
                 if (rows := min(job.step_rows(self.problem), len(job.images)) // 2) == 0:
                     raise
@@ -70,7 +64,11 @@ class Conductor:
 
     def _attempt(self, level: int, job: Job) -> None:
         book, images = self.book, self.book.open_images(level)
-        job = dataclasses.replace(job, images=images).fitted_to(self.problem)
+        # Each radius has its own pilot: what works at a large one misleads at a small one.
+        job = dataclasses.replace(
+            job, images=book.reached(level), prior=job.prior or book.prior(level)
+        )
+        job = dataclasses.replace(job.fitted_to(self.problem), images=images)
         if not len(images) and not len(job.pilot):
             return
         with self._bar(level, len(images)) as show:

@@ -98,8 +98,8 @@ class Folder:
                 for name in RECORD.names or ():
                     records[name] = np.array(event["records"][name], RECORD[name])
                 delivery = Delivery(Findings(records, []), event["queries"], event["device"])
-                if "pilot_cut" in event and (self.path / PRIOR).is_file():
-                    delivery.prior = Prior.load(self.path / PRIOR)
+                if "pilot_cut" in event and (path := self.prior_path(event["level"])).is_file():
+                    delivery.prior = Prior.load(path)
                     delivery.pilot_cut = event["pilot_cut"]
                 self.book.enter(event["level"], delivery)
 
@@ -117,6 +117,9 @@ class Folder:
             path=file,
         )
 
+    def prior_path(self, level: int) -> Path:
+        return self.path / (f"prior-{level}.npz" if level else PRIOR)
+
     def classes(self, name: str) -> HostArray | None:
         """The "labels" or the "targets" that were given."""
         if name not in self.setup.sha256:
@@ -131,7 +134,7 @@ class Folder:
         given = Prior.load(self.path / PRIOR) if "prior" in self.setup.sha256 else None
         names, examples = self.sittings[-1]["class_names"], self.examples(self.images)
         targets = self.classes("targets")
-        return outcome(self.book, self.images, examples, targets, names, given or self.book.prior)
+        return outcome(self.book, self.images, examples, targets, names, given)
 
     def page(self, result: Result) -> bytes:
         """report.html."""

@@ -25,11 +25,11 @@ def outcome(
     examples: Sequence[Examples],
     targets: HostArray | None,
     class_names: Sequence[str] | None,
-    prior: Prior | None,
+    given_prior: Prior | None,
 ) -> Result:
     setup, results = book.setup, []
     for level, kept in enumerate(examples):
-        table = book.table(level)
+        table, prior = book.table(level), given_prior or book.prior(level)
         columns: dict[str, Any] = {
             name: table[name].copy() for name in table.dtype.names or () if name != "image"
         }

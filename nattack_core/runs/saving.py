@@ -166,7 +166,7 @@ class SavedBook(Book):
                     (path / name).write_bytes(content)
                     hashes[name] = hashlib.sha256(content).hexdigest()
         if delivery.prior is not None:
-            with replacing(path / folder.PRIOR) as file:
+            with replacing(self.folder.prior_path(level)) as file:
                 delivery.prior.write(file)
             event["pilot_cut"] = delivery.pilot_cut
         self._append(event)
