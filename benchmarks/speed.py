@@ -71,7 +71,7 @@ def shares(folder):
         "ResNet-18 at 299": (networks.resnet18(folder / "c.onnx", 299), 1, 128, "0.90"),
     }
     for turn, (title, (path, count, budget, goal)) in enumerate(models.items()):
-        model, cells = OnnxModel(path), []
+        model, rates, bare = OnnxModel(path), {}, 0
         floats = (
             stand_in_images(model, count)
             if turn
@@ -92,8 +92,9 @@ def shares(folder):
             result, seconds = timed(
                 lambda m=model, i=images, o=options, b=budget: attack(m, i, max_queries=b, **o)
             )
-            share = result.total_queries / seconds / bare_rate(path, floats)
-            cells.append(f"`{name}` {share:.2f} ({norm}, {np.dtype(dtype)})")
+            rates[f"`{name}` {{:.2f}} ({norm}, {np.dtype(dtype)})"] = result.total_queries / seconds
+            bare = max(bare, bare_rate(path, floats)) if place % 3 == 0 else bare
+        cells = (cell.format(rate / bare) for cell, rate in rates.items())
         yield f"share of the bare rate, {title}", ", ".join(cells), goal
 
 
