@@ -10,6 +10,7 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.problem import Problem
 
+STATUSES = ("broken", "not_broken", "already_wrong", "inconclusive")
 FLAT, NAN, TIE, CLOSE = REASONS = (
     "flat or one-hot scores",
     "NaN scores",

@@ -20,6 +20,7 @@ from nattack_core.adapters.pictures import Framing
 from nattack_core.errors import InputError
 from nattack_core.examine import examine
 from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, gpu
+from nattack_core.kernels.margin import margins
 from nattack_core.oracle import Oracle
 
 _CPU_SESSION_ROWS = 64  # a session's call is cheap, and more rows push activations out of the cache
@@ -49,6 +50,10 @@ class Problem:
     def goal(self) -> HostArray:
         """The class that each image's margin is measured from."""
         return self.labels if self.targets is None else self.targets
+
+    def fooled(self, images: HostArray, scores: HostArray) -> HostArray:
+        """Whether each row of the untouched model's scores is a strict success for its image."""
+        return np.asarray(margins(scores, self.goal[images], self.targeted, self.reject) < 0)
 
 
 def default_batch_size(device: Device, values: int) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nattack_core.kernels.device import HostArray
+from nattack_core.ledger import STATUSES
 from nattack_core.prior import Prior
 
 
@@ -102,7 +103,6 @@ class Result:
 
     def summary(self) -> dict[str, Any]:
         """The totals and settings, ready for JSON."""
-        statuses = ("broken", "not_broken", "already_wrong", "inconclusive")
         shown = (
             "clean_accuracy", "success_rate", "robust_accuracy", "robust_accuracy_range",
             "single_draw_rate", "total_queries", "norm", "eps", "effective_eps", "strategy",
@@ -110,12 +110,12 @@ class Result:
         )  # fmt: skip
         summary = {
             "images": len(self.status),
-            **{status: int((self.status == status).sum()) for status in statuses},
+            **{status: int((self.status == status).sum()) for status in STATUSES},
             "inconclusive_reasons": dict(Counter(self.reason[self.reason != ""].tolist())),
             **{name: getattr(self, name) for name in shown},
         }
         if self.smaller:
-            varying = "eps", "effective_eps", *statuses, *shown[1:4]
+            varying = "eps", "effective_eps", *STATUSES, *shown[1:4]
             points = [*(result.summary() for result in self.smaller), summary]
             summary["curve"] = [{name: point[name] for name in varying} for point in points]
         return summary

@@ -134,14 +134,10 @@ class Judge:
         distances = self._ball.distances(examples, originals)
         poll = _Poll(problem, to_pixels(examples))
 
-        def fooled(cases: HostArray, scores: HostArray) -> HostArray:
-            lead = margins(scores, problem.goal[images[cases]], problem.targeted, problem.reject)
-            return np.asarray(lead < 0)
-
         if problem.oracle.randomised:
             ledger.attempts[images] += 1
             upheld, used = majority.confirm(
-                lambda cases: fooled(cases, poll.draw(cases)),
+                lambda cases: problem.fooled(images[cases], poll.draw(cases)),
                 ledger.remaining(images),
                 ledger.attempts[images],
             )
@@ -150,9 +146,8 @@ class Judge:
             ledger.confirming[images] += used
             poll.votes[np.arange(len(images)), problem.labels[images]] = 0
         else:
-            everyone = np.arange(len(images))
-            scores = poll.draw(everyone)
-            upheld = fooled(everyone, scores) & (distances <= self._ball.radius)
+            scores = poll.draw(np.arange(len(images)))
+            upheld = problem.fooled(images, scores) & (distances <= self._ball.radius)
             looks = 1 + self._look_again(poll, scores)
             # A check that fails is part of the search, which goes on.
             ledger.queries[images] += np.minimum(looks, ledger.remaining(images)) * ~upheld

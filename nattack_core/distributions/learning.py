@@ -18,7 +18,6 @@ from nattack_core.distributions.distribution import Distribution
 from nattack_core.errors import InputError, whole
 from nattack_core.job import Job
 from nattack_core.kernels.device import CPU, to_host
-from nattack_core.kernels.margin import margins
 from nattack_core.problem import Problem, pose
 
 MEASURING_DRAWS = 200
@@ -119,9 +118,6 @@ def _measure(
     fooled = made = 0
     while made < draws:
         rows = to_pixels(problem.device.put(learned.draw(image, draws - made, generator)))
-        goal = problem.goal[np.full(len(rows), image)]
-        fooled += (
-            margins(problem.oracle.judge(rows), goal, problem.targeted, problem.reject) < 0
-        ).sum()
+        fooled += problem.fooled(np.full(len(rows), image), problem.oracle.judge(rows)).sum()
         made += len(rows)
     return fooled / draws

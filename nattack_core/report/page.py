@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 from markupsafe import escape
 
+from nattack_core.ledger import STATUSES
 from nattack_core.report import charts, gallery, words
 from nattack_core.report.statistics import interval
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 60
 # With the gallery's limit, these keep any page under 5 MB.
 _IMAGE_TABLE_BYTES, _CLASS_TABLE_BYTES = 3_000_000, 400_000
-_STATUSES = ("broken", "not_broken", "already_wrong", "inconclusive")
 
 
 @functools.cache
@@ -44,7 +44,7 @@ def render_report(result: Result, provenance: Mapping[str, str], command: str) -
         finding=words.finding(result),
         trend=words.trend(result),
         figures=list(_figures(result)),
-        counts={status.replace("_", " "): (result.status == status).sum() for status in _STATUSES},
+        counts={status.replace("_", " "): (result.status == status).sum() for status in STATUSES},
         radii=[_radius_row(other) for other in result.by_radius.values()],
         class_count=len(classes),
         classes=_table((_class_row(result, c) for c in classes.tolist()), _CLASS_TABLE_BYTES),
@@ -114,7 +114,7 @@ def _radius_row(result: Result) -> list[str]:
 def _class_row(result: Result, number: int) -> list[Any]:
     members = result.labels == number
     status, queries = result.status[members], result.queries[members]
-    counts = [int((status == name).sum()) for name in _STATUSES]
+    counts = [int((status == name).sum()) for name in STATUSES]
     median = f"{np.median(queries[status == 'broken']):,.0f}" if counts[0] else ""
     standing = [f"{counts[1] / len(status):.1%}"] if result.targets is None else []
     return [_class_name(result, number), len(status), *counts, *standing, median]

@@ -14,7 +14,6 @@ from nattack_core.adapters.images import to_pixels
 from nattack_core.diagnosis import require_plausible_accuracy
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, HostArray
-from nattack_core.kernels.margin import margins
 from nattack_core.problem import Problem, pose
 from nattack_core.runs.folder import Folder
 
@@ -85,8 +84,7 @@ def outcomes(
         scores = problem.oracle.judge(pixels[problem.device.put(cases)])
         if clean:
             return np.asarray(scores.argmax(axis=1) == problem.labels[images[cases]])
-        lead = margins(scores, problem.goal[images[cases]], problem.targeted, problem.reject)
-        return np.asarray(lead < 0)
+        return problem.fooled(images[cases], scores)
 
     if problem.oracle.randomised:
         return majority.decide(draw, np.full(len(rows), majority.MOST_DRAWS))[0] > 0
