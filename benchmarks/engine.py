@@ -49,7 +49,7 @@ def kernels(device, seconds, folder):
         Batch(np.arange(slots), np.ones(slots)),
     )
     rows, spare = xp.full((2, batch.rows, *shape), 0.01, np.float32)
-    clean, mean, low, high = xp.full((4, slots, *shape), 0.5, np.float32)
+    clean, mean = xp.full((2, slots, *shape), 0.5, np.float32)
     table, ones = noise.white_table(device, 2**22), np.ones(slots, np.float32)
     offsets = np.arange(3 * batch.rows, dtype=np.int32).reshape(-1, 3) * 1009
     seeds = nes.Seeds(table, offsets, batch.per_row(ones), shape[1:])
@@ -64,10 +64,7 @@ def kernels(device, seconds, folder):
         "sample": (1, lambda: nes.sample(rows, batch, seeds, mean, 0.03)),
         "sample, upsampling": (1, lambda: nes.sample(rows, batch, coarse, mean, 0.03)),
         "update": (1, lambda: nes.update(mean, batch, seeds, weights, 0 * ones, ones)),
-        "finish_linf": (
-            2,
-            lambda: finish.finish_linf(rows, batch, clean, low, high, True, None, plain),
-        ),
+        "finish_linf": (2, lambda: finish.finish_linf(rows, batch, clean, 0.03, True, None, plain)),
         "finish_l2": (3, lambda: finish.finish_l2(rows, batch, clean, 3.0, False, None, plain)),
         "preprocess": (2, lambda: feed.apply(rows, spare)),
         "read_noise": (1, lambda: noise.read_noise(table, offsets[:, 0].copy(), shape)),

@@ -78,30 +78,17 @@ class Ball:
     def inner_radius(self) -> float:
         """A radius for float32 arithmetic to aim at, so that its rounding cannot leave the ball."""
         if self.norm == "linf":
-            return self.radius if self.grid else self.radius - _ROUNDING
+            return self.radius if self.grid else self.radius * (1 - _ROUNDING) - _ROUNDING
         if self.grid:  # squared distances are whole numbers: accept the last, refuse the next
             return math.sqrt((self.radius * 255) ** 2 + 0.02) / 255 * (1 - 2e-5)
         return self.radius * (1 - 1e-5) - _ROUNDING * math.sqrt(self.size)
 
-    def bounds(self, originals: Array) -> tuple[Array, Array]:
-        """The lowest and highest float32 value of each pixel in the L∞ ball."""
-        centre = originals / np.float32(255) if self.grid else originals.astype(np.float64)
-        low, high = centre - self.inner_radius, centre + self.inner_radius
-        return low.clip(0, 1).astype(np.float32), high.clip(0, 1).astype(np.float32)
-
     def finish(
-        self,
-        rows: Array,
-        batch: Batch,
-        clean: Array,
-        bounds: tuple[Array, ...],
-        probes: HostArray | None,
-        feed: Feed,
+        self, rows: Array, batch: Batch, clean: Array, probes: HostArray | None, feed: Feed
     ) -> Array:
         """Turn perturbations into images of the ball, in place, and return what the model is fed."""
-        if self.norm == "l2":
-            return finish_l2(rows, batch, clean, self.inner_radius, self.grid, probes, feed)
-        return finish_linf(rows, batch, clean, bounds[0], bounds[1], self.grid, probes, feed)
+        finish = finish_l2 if self.norm == "l2" else finish_linf
+        return finish(rows, batch, clean, self.inner_radius, self.grid, probes, feed)
 
     def export(self, pixels: Array, originals: Array) -> Array:
         """float32 candidates in the dtype of the user's images."""

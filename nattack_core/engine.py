@@ -37,7 +37,6 @@ class Engine:
         self.slots.offset = self.slots.zeros() if job.init else None
         self.state = self.strategy.allocate(self.slots)
         self.originals = device.xp.empty((self.slots.capacity, *task.shape), problem.images.dtype)
-        self.bounds = (self.slots.zeros(), self.slots.zeros()) if task.norm == "linf" else ()
         self.buffer = device.xp.empty((0, *task.shape), np.float32)
         self.waiting = job.pilot  # not yet looked at
         self.ready: list[Any] = [()]  # images judged to be worth a search, their rows and logits
@@ -82,8 +81,6 @@ class Engine:
             images, originals, scores = (part[: len(free)] for part in self.ready)
             self.ready, at = [part[len(free) :] for part in self.ready], put(free)
             self.originals[at], slots.clean[at] = originals, to_pixels(originals)
-            if self.bounds:
-                self.bounds[0][at], self.bounds[1][at] = self.ball.bounds(originals)
             if self.predict_offsets:
                 self.predict_offsets(slots.offset, free, slots.clean[at])
             slots.image[free], slots.key[free] = images, self.problem.keys[images]
@@ -122,7 +119,7 @@ class Engine:
         with own_arithmetic():
             probes = self.strategy.ask(self.state, slots, batch, rows)
             feed = problem.oracle.connection.feed
-            fed = self.ball.finish(rows, batch, slots.clean, self.bounds, probes, feed)
+            fed = self.ball.finish(rows, batch, slots.clean, probes, feed)
         scores = problem.oracle.search(fed)
         goals = slots.goal[batch.slot_of_row]
         leads = margins(scores, goals, problem.targeted, problem.reject)

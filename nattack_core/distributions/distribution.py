@@ -101,10 +101,7 @@ class Distribution:
         rows = generator.standard_normal((count, *original.shape[1:]), np.float32)
         rows *= self.sigma[image]
         rows += self.mean[image]
-        bounds = ball.bounds(original) if ball.norm == "linf" else ()
-        ball.finish(
-            rows, Batch(np.zeros(1), np.array([count])), to_pixels(original), bounds, None, Feed()
-        )
+        ball.finish(rows, Batch(np.zeros(1), np.array([count])), to_pixels(original), None, Feed())
         originals = np.broadcast_to(original, rows.shape)
         examples = ball.export(rows, originals)
         return np.asarray(examples[ball.distances(examples, originals) <= ball.radius])

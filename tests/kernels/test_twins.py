@@ -100,8 +100,7 @@ def test_finish_linf_bit_for_bit(twins, shape, grid, probes, kind):
             uniform(device, BATCH.rows, *shape, low=-0.2, high=0.2),
             uniform(device, SLOTS, *shape, seed=4),
         )
-        low, high = (clean - 0.1).clip(0, 1), (clean + 0.1).clip(0, 1)
-        return finish_linf(rows, BATCH, clean, low, high, grid, probes, feed(shape, kind)), rows
+        return finish_linf(rows, BATCH, clean, 0.1, grid, probes, feed(shape, kind)), rows
 
     twins(compute)
 
