@@ -21,10 +21,11 @@ def bank_dots(bank: Array, batch: Batch, used: HostArray, rows: Array) -> Array:
         sizes = np.int64(out.size), np.int32(vectors), np.int32(size)
         launch("bank", "bank_dots", out.size, *arrays, *sizes)
         return out
-    for slot, start, end, count in np.stack(
-        [batch.slots, batch.starts, batch.ends, used], 1
-    ).tolist():
-        out[start:end, :count] = rows[start:end] @ bank[slot, :count].T
+    # A product a row: for so few rows, a product of two matrices spends its time packing them.
+    columns, results = rows[:, :, None], out[:, :, None]
+    places = (part.tolist() for part in (batch.slots, batch.starts, batch.ends, used))
+    for slot, start, end, count in zip(*places, strict=True):
+        np.matmul(bank[slot, :count], columns[start:end], out=results[start:end, :count])
     return out
 
 
@@ -40,4 +41,5 @@ def bank_add(bank: Array, slots: HostArray, used: HostArray, weights: Array) -> 
         launch("bank", "bank_add", len(slots) * heads * blocks_for(size), *arrays, *sizes)
         return
     for shares, slot, count in zip(weights, slots.tolist(), used.tolist(), strict=True):
-        bank[slot, :heads] += shares[:, : count - heads] @ bank[slot, heads:count]
+        sums = bank[slot, :heads]
+        sums += shares[:, : count - heads] @ bank[slot, heads:count]

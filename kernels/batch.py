@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -12,35 +13,52 @@ from nattack_core.kernels.device import HostArray
 CACHE_ELEMENTS = 100_000  # a few arrays of this many floats stay in a core's own cache
 
 
+def pieces(stop: int, item_size: int, start: int = 0) -> list[slice]:
+    """Consecutive slices of a range of items, each of which stays in the cache."""
+    step = max(1, CACHE_ELEMENTS // item_size)
+    return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+
 class Batch:
     """Populations laid end to end: `sizes[i]` rows for slot `slots[i]`. All of it is host data."""
 
-    def __init__(self, slots: HostArray, sizes: HostArray) -> None:
-        self.slots, self.sizes = slots.astype(np.int32), sizes.astype(np.int32)
-        self.ends = np.cumsum(self.sizes, dtype=np.int32)
+    def __init__(self, slots: HostArray, sizes: HostArray | None = None) -> None:
+        """Without `sizes`, each slot has one row."""
+        self.slots = slots.astype(np.int32)
+        self.sizes = np.ones(len(slots), np.int32) if sizes is None else sizes.astype(np.int32)
+        self.ends = self.sizes.cumsum(dtype=np.int32)
         self.starts = self.ends - self.sizes
-        self.rows = int(self.sizes.sum())
         self.slot_of_row = self.per_row(self.slots)
-        self.rank_of_row = np.arange(self.rows) - self.per_row(self.starts)  # within its population
+        self.rows = len(self.slot_of_row)
+
+    @functools.cached_property
+    def rank_of_row(self) -> HostArray:
+        """Each row's place within its population."""
+        return np.arange(self.rows) - self.per_row(self.starts)
+
+    @functools.cached_property
+    def population_of_row(self) -> HostArray:
+        return self.per_row(np.arange(len(self.slots)))
 
     def per_row(self, per_population: HostArray) -> HostArray:
-        return np.repeat(per_population, self.sizes, axis=0)
+        return per_population.repeat(self.sizes, axis=0)
 
     def lowest_rows(self, values: HostArray) -> HostArray:
         """The row of each population with the lowest value: the first of equals, and NaN last."""
         if self.rows == len(self.slots):
             return self.starts
-        order: HostArray = np.lexsort((values, self.per_row(self.starts)))[self.starts]
+        order: HostArray = np.lexsort((values, self.population_of_row))[self.starts]
         return order
 
     def runs(self, row_size: int) -> Iterator[tuple[slice, slice]]:
         """(populations, their rows) for runs of equal size, short enough to stay in the cache."""
-        edges = [0, *(np.flatnonzero(np.diff(self.sizes)) + 1).tolist(), len(self.slots)]
-        for first, stop in itertools.pairwise(edges if self.rows else []):
-            stride = max(1, CACHE_ELEMENTS // (int(self.sizes[first]) * row_size))
-            for start in range(first, stop, stride):
-                end = min(start + stride, stop)
-                yield slice(start, end), slice(int(self.starts[start]), int(self.ends[end - 1]))
+        population = row = 0
+        for size, run in itertools.groupby(self.sizes.tolist()):
+            length = len(list(run))
+            for piece in pieces(length, size * row_size):
+                count = piece.stop - piece.start
+                yield slice(population, population + count), slice(row, row + count * size)
+                population, row = population + count, row + count * size
 
     def blocks(self, row_size: int) -> Iterator[tuple[HostArray | slice, slice]]:
         """(slots, their rows), as `runs` but with large populations cut into pieces.
@@ -51,6 +69,5 @@ class Batch:
         for populations, rows in self.runs(row_size):
             chosen = self.slots[populations]
             slots = chosen if len(chosen) > 1 else slice(chosen[0], chosen[0] + 1)
-            piece = max(1, CACHE_ELEMENTS // row_size)
-            for start in range(rows.start, rows.stop, piece):
-                yield slots, slice(start, min(start + piece, rows.stop))
+            for piece in pieces(rows.stop, row_size, rows.start):
+                yield slots, piece

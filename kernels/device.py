@@ -70,10 +70,10 @@ def gpu(index: int) -> Device:
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextlib.contextmanager
@@ -84,9 +84,15 @@ def own_arithmetic() -> Iterator[None]:
     order of sums, and so the result. With its default buffer, a ufunc copies a broadcast image
     before using it, which is up to eight times slower.
     """
-    with _blas().limit(limits=1), np.errstate():  # leaving errstate restores the buffer size
-        np.setbufsize(512)
+    threads, buffer = [library.get_num_threads() for library in _blas()], np.setbufsize(512)
+    try:
+        for library in _blas():
+            library.set_num_threads(1)
         yield
+    finally:
+        np.setbufsize(buffer)
+        for library, count in zip(_blas(), threads, strict=True):
+            library.set_num_threads(count)
 
 
 def on_host(array: Array) -> bool:

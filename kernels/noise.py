@@ -14,17 +14,25 @@ import numpy as np
 from nattack_core.kernels.device import Array, Device, HostArray, device_of, on_host
 from nattack_core.kernels.launch import blocks_for, launch
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN, _FIRST, _SECOND, _ONE, _27, _30, _31 = (  # arrays spare each operation a conversion
+    np.array(number, np.uint64)
+    for number in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 1, 27, 30, 31)
+)
 
 
-def keyed_bits(*keys: HostArray | int) -> HostArray:
-    """64 random bits for each combination of non-negative keys, which broadcast (SplitMix64)."""
-    bits = np.zeros(1, np.uint64)
+def keyed_bits(*keys: HostArray | int, after: HostArray | None = None) -> HostArray:
+    """64 random bits for each combination of non-negative keys, which broadcast (SplitMix64).
+
+    after: the bits of earlier keys, to go on from.
+    """
+    bits = np.zeros(1, np.uint64) if after is None else after
     for key in keys:
-        bits = bits + (np.atleast_1d(np.asarray(key, np.uint64)) + np.uint64(1)) * _GOLDEN
-        bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> 31
+        bits = bits + (np.array(key, np.uint64, ndmin=1) + _ONE) * _GOLDEN
+        bits ^= bits >> _30
+        bits *= _FIRST
+        bits ^= bits >> _27
+        bits *= _SECOND
+        bits ^= bits >> _31
     return bits
 
 

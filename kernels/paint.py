@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.batch import Batch, pieces
 from nattack_core.kernels.device import Array, HostArray, on_host
 from nattack_core.kernels.launch import blocks_for, launch
 
@@ -39,26 +39,21 @@ def paint(target: Array, source: Array, sources: HostArray, batch: Batch, stroke
         what = strokes.windows, strokes.waves, strokes.colours
         planes = len(sources) * channels
         sizes = np.int64(planes), *map(np.int32, (channels, height, width))
-        launch(
-            "paint",
-            "paint",
-            planes * blocks_for(height * width),
-            target,
-            source,
-            *where,
-            *what,
-            *sizes,
-        )
+        blocks = planes * blocks_for(height * width)
+        launch("paint", "paint", blocks, target, source, *where, *what, *sizes)
         return
     if target is not source:
         for index, origin in zip(batch.slots.tolist(), sources.tolist(), strict=True):
             target[index] = source[origin]
     steps = np.arange(max(height, width), dtype=np.uint16)  # which wrap at a whole turn
-    waves, colours = strokes.waves.astype(np.uint16), strokes.colours[:, :, None, None]
-    places = zip(batch.slot_of_row.tolist(), strokes.windows.tolist(), strict=True)
-    for (index, (top, left, tall, wide)), (down, across, start), colour in zip(
-        places, waves, colours, strict=True
-    ):
-        phase = (steps[:tall] * down + start)[:, None] + steps[:wide] * across
+    down, across, start = strokes.waves.astype(np.uint16).T[:, :, None, None]
+    indices, windows = batch.slot_of_row.tolist(), strokes.windows.tolist()
+    for some in pieces(batch.rows, channels * height * width):
+        tall, wide = strokes.windows[some, 2:].max(axis=0).tolist()
+        phase = (steps[:tall, None] * down[some] + start[some]) + steps[:wide] * across[some]
         signs = (phase.view(np.int16) >> 15 | 1).astype(np.float32)
-        np.multiply(signs, colour, out=target[index, :, top : top + tall, left : left + wide])
+        stripes = signs[:, None] * strokes.colours[some, :, None, None]
+        for index, (top, left, tall, wide), own in zip(
+            indices[some], windows[some], stripes, strict=True
+        ):
+            target[index, :, top : top + tall, left : left + wide] = own[:, :tall, :wide]

@@ -12,6 +12,7 @@ from nattack_core.job import Job
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
 from nattack_core.kernels.margin import cross_entropy, margins
+from nattack_core.kernels.noise import keyed_bits
 from nattack_core.ledger import Ledger
 from nattack_core.prior import STAGES, Prior
 from nattack_core.problem import Problem
@@ -83,7 +84,10 @@ class Engine:
             self.originals[at], slots.clean[at] = originals, to_pixels(originals)
             if self.predict_offsets:
                 self.predict_offsets(slots.offset, free, slots.clean[at])
-            slots.image[free], slots.key[free] = images, self.problem.keys[images]
+            slots.image[free], slots.key[free] = (
+                images,
+                keyed_bits(self.job.seed, self.problem.keys[images]),
+            )
             slots.asked[free], slots.steps[free] = 0, 0
             slots.goal[free], slots.clean_scores[free] = self.problem.goal[images], scores
             slots.clean_margin[free] = self.ledger.clean_margin[images]

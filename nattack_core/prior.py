@@ -19,10 +19,6 @@ _MARK = "nattack_prior"
 STAGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48])
 
 
-def stage_of(steps: HostArray | int) -> HostArray:
-    return np.asarray(STAGES.searchsorted(steps, "right") - 1)
-
-
 @dataclass(frozen=True, eq=False)
 class Prior:
     """Named arrays. Each has a leading axis of STAGES, and its last entry holds from then on."""
@@ -37,13 +33,13 @@ class Prior:
         """All that was learned, in force from the first step."""
         return Prior({name: table[-1:] for name, table in self.tables.items()})
 
-    def at(self, name: str, steps: HostArray, *entry: HostArray) -> HostArray:
-        table = self.tables[name]
-        return np.asarray(table[np.minimum(stage_of(steps), len(table) - 1), *entry])
+    def stage(self, name: str, steps: HostArray) -> HostArray:
+        """The entry of a table that is in force at each of `steps`."""
+        return np.asarray(STAGES[: len(self.tables[name])].searchsorted(steps, "right") - 1)
 
-    def changed_since(self, steps: HostArray) -> HostArray:
-        """Whether a later step than each of `steps` may have other values."""
-        return stage_of(steps) < max(map(len, self.tables.values())) - 1
+    def changes_after(self, name: str, steps: HostArray) -> HostArray:
+        """Whether a later step than each of `steps` may have another entry."""
+        return np.asarray(steps < STAGES[: len(self.tables[name])][-1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with Path(path).open("wb") as file:

@@ -12,7 +12,7 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.prior import stage_of
+from nattack_core.prior import STAGES
 from nattack_core.strategies._covariance import Covariance
 from nattack_core.strategies.base import Slots, Task
 
@@ -36,7 +36,8 @@ class ClassSlopes:
 
     def __init__(self, slots: Slots, covariance: Covariance) -> None:
         device, table = slots.task.device, slots.prior.tables[_NAME]
-        self._covariance, self._table = covariance, device.put(table)
+        self._covariance = covariance
+        self._table = covariance.as_first_field(device.put(table)).reshape(table.shape)
         self._stage = np.zeros(slots.capacity, np.int64)  # the last that each slot was given
         self._best_scores = slots.zeros(slots.task.class_count)
         self._coefficients = device.xp.zeros(table.shape[1:], np.float32)
@@ -47,9 +48,9 @@ class ClassSlopes:
         self._best_scores[put(new)], self._stage[new] = put(scores), -1
 
     def news(self, slots: Slots, which: HostArray) -> Iterator[tuple[HostArray, Array]]:
-        """Groups of the slots `which`, with the (classes, pixels) learned since they last asked."""
+        """Groups of the slots `which`, with the (classes, values) learned since they last asked."""
         known = self._stage[which]
-        self._stage[which] = now = np.minimum(stage_of(slots.steps[which]), len(self._table) - 1)
+        self._stage[which] = now = slots.prior.stage(_NAME, slots.steps[which])
         for old, new in set(
             zip(known[known < now].tolist(), now[known < now].tolist(), strict=True)
         ):
@@ -83,7 +84,9 @@ class ClassSlopes:
         self._coefficients += (changes - moves @ self._coefficients.T).T @ gains
         self._unknown *= (1 - (gains * moves).sum(axis=0)).clip(0.1, 1)
         if slots.ends_stage:
-            slopes = self._covariance.from_coefficients(self._coefficients)
+            slopes = self._covariance.pixels(self._coefficients).reshape(self._table.shape[1:])
             slopes /= np.float32(slots.task.pixel_radius)  # so that they serve any radius
-            self._table[int(stage_of(slots.pilot_step + 1)) :] = slopes
             slots.learn(_NAME, to_host(slopes))
+            # By way of what is stored, so that a resumed run has the very same numbers.
+            stage = int(STAGES.searchsorted(slots.pilot_step + 1))
+            self._table[stage:] = self._covariance.as_first_field(slopes)

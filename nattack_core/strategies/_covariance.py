@@ -7,10 +7,12 @@ The second is the image's own fine contrast, so that field strengthens or weaken
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from nattack_core.kernels.device import Array, Device, HostArray
-from nattack_core.strategies.base import unit_rms
+from nattack_core.strategies.base import rms, unit_rms
 
 # Upper edges, as shares of the highest frequency, of an axis's bins and of the rings over them.
 _BIN_EDGES = np.array([0.06, 0.12, 0.22, 0.38, 0.6, 0.8, 1.0])
@@ -43,13 +45,14 @@ class Separable:
     """A linear map of the last two axes. No product spans two rows, so none affects another."""
 
     def __init__(self, device: Device, down: HostArray, across: HostArray) -> None:
+        self._xp = device.xp
         self._down, self._down_t, self._across, self._across_t = (
             device.put(np.ascontiguousarray(matrix, np.float32))
             for matrix in (down, down.T, across, across.T)
         )
 
-    def __call__(self, planes: Array) -> Array:
-        return self._down @ _times(planes, self._across_t)
+    def __call__(self, planes: Array, out: Array = None) -> Array:
+        return self._xp.matmul(self._down, _times(planes, self._across_t), out=out)
 
     def transposed(self, planes: Array) -> Array:
         return _times(self._down_t @ planes, self._across)
@@ -113,50 +116,46 @@ class Bands:
         return shares
 
 
-class _Field:
-    """The cosine transform of one field, as far up in frequency as the field reaches."""
-
-    def __init__(self, device: Device, bands: Bands, index: int, bins: int) -> None:
-        kept = [int(members[:bins].sum()) or 1 for members in bands.bins]
-        cosines = (
-            _cosines(members.shape[1])[:n] for members, n in zip(bands.bins, kept, strict=True)
-        )
-        self.spatial = Separable(device, *cosines)
-        self.binned = Separable(device, *(m[:, :n] for m, n in zip(bands.bins, kept, strict=True)))
-        profiles = bands.profiles[:, index].reshape(len(bands.counts), -1)
-        self.profiles = device.put(np.ascontiguousarray(profiles, np.float32))
-        self.size = tuple(kept)
-
-    def variances(self, shares: Array) -> Array:
-        """(rows, bands) shares to the variance of each coefficient."""
-        return self.binned.transposed(
-            (shares[:, None] @ self.profiles).reshape(len(shares), -1, 7, 7)
-        )
-
-
 class Covariance:
-    """The model's operations on a device. `contrast` is the second mask, (rows, 1, height, width)."""
+    """The model's operations on a device. `contrast` is the second mask, (rows, 1, height, width).
+
+    The covariance is diagonal over coefficients, (rows, size): the first field's, then the second's.
+    A slope is held as coefficients, so that its product with a move needs only the move's.
+    """
 
     def __init__(self, device: Device, shape: tuple[int, ...]) -> None:
         self.device, self.shape, self.bands = device, shape, Bands(shape)
         channels, *sides = shape
-        self._colour = device.put(_cosines(channels).astype(np.float32))
+        self._colour = _cosines(channels)
+        self._mixer = device.put(self._colour.astype(np.float32))
         self._near, self._wide = (
             Separable(device, *(_blur(n, s) for n in sides)) for s in (1.2, 2)
         )
         windows = [np.sin(np.pi * (np.arange(n) + 0.5) / n) ** 0.5 for n in sides]
         windows = [window / np.sqrt((window**2).mean()) for window in windows]
         self._window = device.put(np.outer(*windows).astype(np.float32))
-        self._plain = _Field(device, self.bands, 0, len(_BIN_EDGES))
         # The first mask is separable, so it folds into the transform.
-        self._plain.spatial = Separable(device, *(_cosines(len(w)) * w for w in windows))
-        self._edges = _Field(device, self.bands, 1, _CONTRAST_BINS)
-        self._by_band = self.variances(np.eye(len(self.bands.counts)))
+        self._plain = Separable(device, *(_cosines(len(w)) * w for w in windows))
+        self._unmasked = Separable(device, *(_cosines(len(w)) / w for w in windows))
+        down, across = self.bands.bins
+        tall, wide = (int(members[:_CONTRAST_BINS].sum()) or 1 for members in (down, across))
+        self._edges = Separable(device, _cosines(sides[0])[:tall], _cosines(sides[1])[:wide])
+        self._edges_shape, self.plain_size = (channels, tall, wide), math.prod(shape)
+        self.size = self.plain_size + math.prod(self._edges_shape)
 
-    def variances(self, shares: HostArray) -> list[Array]:
-        """For each field, the variance of each coefficient under each row of shares."""
-        on_device = self.device.put(shares.astype(np.float32))
-        return [field.variances(on_device) for field in (self._plain, self._edges)]
+        cells = (down.T @ self.bands.profiles @ across).astype(np.float32)
+        fields = cells[:, 0], cells[:, 1, :, :tall, :wide]
+        self._by_band = device.put(np.hstack([field.reshape(len(cells), -1) for field in fields]))
+        self._spectra = device.put(cells.sum(axis=(1, 2))[:, None])
+        self._hues = cells.sum(axis=(1, 3, 4)).astype(float)
+
+    def variances(self, shares: HostArray) -> Array:
+        """Of each coefficient, under each row of shares."""
+        return (self.device.put(shares[:, None].astype(np.float32)) @ self._by_band)[:, 0]
+
+    def energies(self, coefficients: Array) -> Array:
+        """(rows, bands): the variance that one unit of each band gives each move's effect."""
+        return (self._by_band @ (coefficients * coefficients)[:, :, None])[:, :, 0]
 
     def contrast(self, images: Array) -> Array:
         grey = images.mean(axis=1, keepdims=True)
@@ -165,48 +164,43 @@ class Covariance:
         evened = detail * (nearby + 0.1 * nearby.mean(axis=(2, 3), keepdims=True) + 1e-12) ** -0.3
         return unit_rms(evened * self._window)
 
+    def noise(
+        self, white: Array, band: HostArray, signs: HostArray, lengths: HostArray, contrast: Array
+    ) -> Array:
+        """A texture in one band for each row, with a root mean square of `lengths`.
+
+        It is one plane, made from `white`, in one hue, which has `signs` on the band's colour axes.
+        """
+        put = self.device.put
+        white *= self._spectra[put(band)]
+        planes = self._plain.transposed(white)
+        if len(rows := put((band == len(self._hues) - 1).nonzero()[0])):
+            planes[rows] *= contrast[rows]
+        hues = ((self._hues[band] * signs)[:, None] @ self._colour)[:, 0]
+        hues *= lengths[:, None] / rms(hues)
+        return planes * (put(hues.astype(np.float32))[:, :, None, None] / rms(planes))
+
+    def coefficients(self, moves: Array, contrast: Array) -> Array:
+        mixed = self._mix_colours(self._mixer, moves)
+        fields = self._plain(mixed), self._edges(mixed * contrast)
+        return self.device.xp.concatenate([field.reshape(len(moves), -1) for field in fields], 1)
+
+    def pixels(self, slopes: Array, contrast: Array | None = None) -> Array:
+        """Slopes from their coefficients; without `contrast`, from those of the first field alone."""
+        planes = self._plain.transposed(slopes[:, : self.plain_size].reshape(-1, *self.shape))
+        if contrast is not None:
+            edges = slopes[:, self.plain_size :].reshape(-1, *self._edges_shape)
+            edges = self._edges.transposed(edges)
+            edges *= contrast
+            planes += edges
+        return self._mix_colours(self._mixer.T, planes)
+
+    def as_first_field(self, slopes: Array) -> Array:
+        """The inverse of `pixels` without `contrast`."""
+        planes = self._mix_colours(self._mixer, slopes.reshape(-1, *self.shape))
+        return self._unmasked(planes).reshape(-1, self.plain_size)
+
     def _mix_colours(self, matrix: Array, planes: Array) -> Array:
         if len(matrix) == 1:
             return planes
         return (matrix @ planes.reshape(*planes.shape[:-2], -1)).reshape(planes.shape)
-
-    def noise(self, white: Array, band: HostArray, contrast: Array) -> Array:
-        """White noise, (rows, channels, height, width), confined to one band a row."""
-        put, last = self.device.put, len(self.bands.counts) - 1
-        waves = self._by_band[0][put(band)]
-        waves *= white
-        fields = self._plain.spatial.transposed(waves)
-        if (band == last).any():
-            rows, (tall, wide) = put(np.flatnonzero(band == last)), self._edges.size
-            waves = white[rows, :, :tall, :wide] * self._by_band[1][last]
-            fields[rows] = self._edges.spatial.transposed(waves) * contrast[rows]
-        return self._mix_colours(self._colour.T, fields)
-
-    def apply(
-        self, moves: Array, variances: list[Array], contrast: Array
-    ) -> tuple[Array, list[Array]]:
-        """The covariance times each move, and the moves' coefficients for `energies`."""
-        mixed = self._mix_colours(self._colour, moves)
-        waves = [self._plain.spatial(mixed), self._edges.spatial(mixed * contrast)]
-        plain, edges = (
-            field.spatial.transposed(own * variance)
-            for field, own, variance in zip(
-                (self._plain, self._edges), waves, variances, strict=True
-            )
-        )
-        edges *= contrast
-        edges += plain
-        return self._mix_colours(self._colour.T, edges), waves
-
-    def from_coefficients(self, flat: Array) -> Array:
-        """The first field's slopes from their coefficients, both (rows, values)."""
-        planes = self._plain.spatial.transposed(flat.reshape(-1, *self.shape))
-        return self._mix_colours(self._colour.T, planes).reshape(flat.shape)
-
-    def energies(self, waves: list[Array]) -> Array:
-        """(rows, bands): the variance that one unit of each band gives each move's effect."""
-        plain, edges = (
-            field.profiles @ field.binned(own * own).reshape(len(own), -1, 1)
-            for field, own in zip((self._plain, self._edges), waves, strict=True)
-        )
-        return (plain + edges)[:, :, 0]

@@ -69,7 +69,7 @@ class Slots:
         self.clean = self.zeros()  # on the device, as is `offset`; the rest is on the host
         self.offset: Array = None  # an initialiser's, to be added to arctanh(2 clean - 1)
         self.image = np.full(capacity, -1)  # index among the engine's images, or -1 while free
-        self.key = np.zeros(capacity, np.int64)  # index in the whole data set
+        self.key = np.zeros(capacity, np.uint64)  # `keyed_bits` of the seed and the image
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
         self.steps = np.zeros(capacity, np.int64)  # steps taken so far
         self.goal = np.zeros(capacity, np.int32)  # the label, or the target if there is one
@@ -91,8 +91,8 @@ class Slots:
 
     def bits(self, slots: HostArray, draws: HostArray, lanes: int, stream: int = 0) -> HostArray:
         """(len(slots), lanes) random uint64, fixed by the seed, the image and the draw's number."""
-        keys = self.key[slots, None], draws[:, None], np.arange(lanes) + (stream << 32)
-        return keyed_bits(self.task.seed, *keys)
+        lane = np.arange(stream << 32, (stream << 32) + lanes)
+        return keyed_bits(draws[:, None], lane, after=self.key[slots, None])
 
     def uniforms(self, batch: Batch, lanes: int) -> HostArray:
         """(lanes, rows) random numbers in [0, 1)."""
@@ -102,7 +102,8 @@ class Slots:
 
     def recall(self, name: str, slots: HostArray, *entry: HostArray) -> HostArray:
         """For each slot, what the pilot had learned by the step that the slot has reached."""
-        return self.prior.at(name, self.steps[slots], *entry)
+        stage = self.prior.stage(name, self.steps[slots])
+        return np.asarray(self.prior.tables[name][stage, *entry])
 
     def learn(self, name: str, values: HostArray) -> None:
         """During the pilot: put `values` in force from the next stage on."""
@@ -204,7 +205,7 @@ class Strategy(ABC, Generic[State]):
 
 def growing(asked: HostArray, least: int, per: int = 32, most: int = 128) -> HostArray:
     """About one row for each `per` spent, as a power of two. Long searches then fill a batch."""
-    return np.asarray(2 ** np.log2(np.clip(asked // per, least, most)).astype(np.int64))
+    return np.asarray(1 << np.log2(np.minimum(np.maximum(asked // per, least), most)).astype(int))
 
 
 def pick(odds: HostArray, chance: HostArray) -> HostArray:

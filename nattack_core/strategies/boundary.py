@@ -15,7 +15,7 @@ import numpy as np
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.kernels.noise import read_noise, white_table
-from nattack_core.strategies.base import Answer, Slots, Strategy, rms, unit_rms
+from nattack_core.strategies.base import Answer, Slots, Strategy, rms
 
 _TABLE = 2**22
 _BISECTIONS = 8  # steps that bring the first misclassified image to the boundary
@@ -58,24 +58,28 @@ class Boundary(Strategy[BoundaryState]):
         lost, bisecting = walked < 0, walked < _BISECTIONS
         offers = ~bisecting & second & (walked % _OFFER_EVERY == 0)
 
-        def column(values: HostArray) -> Array:
-            return task.device.put(values.astype(np.float32))[:, None, None, None]
-
         bits = slots.bits(which, slots.asked[which] + second * lost, 2)
-        table = white_table(task.device, _TABLE + task.size)
-        noise = read_noise(table, (bits[:, 0] % _TABLE).astype(np.int32), task.shape)
-        point = state.point[task.device.put(which)]
-        length, outward = rms(point), unit_rms(point)
-        across = noise - outward * (noise * outward).mean(axis=(1, 2, 3), keepdims=True)
-        on_sphere = unit_rms(outward + unit_rms(across) * column(sideways * ~bisecting * ~offers))
         shrink = np.where(
             bisecting, 0.5 ** (walked / 2 + 1 - second / 2), inward * second * ~offers
         )
+        turn = sideways * ~bisecting * ~offers
+        kept = (1 - shrink) * ~lost / np.hypot(1, turn)
         # Until something is misclassified: noise from a sixteenth of the range to far beyond it.
-        scatter = 2.0 ** (bits[:, 1] % 7) / 16
-        out[...] = on_sphere * length * column((1 - shrink) * ~lost) + noise * column(
-            scatter * lost
-        )
+        scatter = 2.0 ** (bits[:, 1] % 7) / 16 * lost
+        kept, turn, scatter = task.device.put(np.array([kept, turn, scatter], np.float32))[
+            ..., None
+        ]
+
+        table = white_table(task.device, _TABLE + task.size)
+        noise = read_noise(table, (bits[:, 0] % _TABLE).astype(np.int32), (task.size,))
+        point = state.point.reshape(-1, task.size)[task.device.put(which)]
+        # The move is the noise less its part along the point, so the row is a sum of those two.
+        length = rms(point)
+        along = (noise[:, None] @ point[:, :, None])[:, 0] / (task.size * length)
+        turn /= (rms(noise) ** 2 - along**2).clip(1e-6) ** 0.5
+        point *= kept * (1 - turn * along)
+        noise *= kept * turn * length + scatter
+        task.device.xp.add(point, noise, out=out.reshape(point.shape))
         return np.asarray(~offers)
 
     def tell(self, state: BoundaryState, slots: Slots, batch: Batch, answer: Answer) -> None:

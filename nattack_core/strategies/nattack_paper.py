@@ -56,7 +56,7 @@ class NattackPaper(Strategy[PaperState]):
         if slots.offset is not None:
             state.mean[at] += slots.offset[at]
             return
-        one_each, ones = Batch(new, np.ones(len(new))), np.ones(len(new), np.float32)
+        one_each, ones = Batch(new), np.ones(len(new), np.float32)
         seeds = self.seeds(slots, one_each, first_draw=0)
         nes.update(state.mean, one_each, seeds, device.put(ones), keep=ones, rate=ones)
 

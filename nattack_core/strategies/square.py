@@ -10,7 +10,7 @@ import numpy as np
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.kernels.paint import Strokes, paint
-from nattack_core.strategies.base import Answer, Slots, Strategy
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 
 # The paper's schedule for 10,000 queries: a square's area halves after each of these steps.
 _HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
@@ -66,13 +66,17 @@ class Square(Strategy[SquareState]):
             strokes = Strokes(
                 windows, np.zeros((batch.rows, 3), np.int32), signs * np.float32(task.radius)
             )
-            paint(out, state.best, batch.slots, Batch(np.arange(batch.rows), batch.sizes), strokes)
+            paint(out, state.best, batch.slots, Batch(np.arange(batch.rows)), strokes)
             return
-        out[...] = state.best[task.device.put(batch.slots)]
-        for row in np.flatnonzero(side).tolist():
-            mounds = _mounds(side[row]).T if chances[4, row] < 0.5 else _mounds(side[row])
-            pattern = task.device.put(signs[row, :, None, None] * mounds)
-            _move_mass(out[row], pattern, corners[row].tolist(), task.radius)
+        put = task.device.put
+        for each in set(side.tolist()):
+            rows = (side == each).nonzero()[0]
+            deltas = state.best[put(batch.slots[rows])]
+            if each:
+                shapes = put(np.array([_mounds(each), _mounds(each).T]))
+                patterns = shapes[put((chances[4, rows] < 0.5).astype(int)), None]
+                _move_mass(deltas, patterns * put(signs[rows, :, None, None]), corners[rows], task)
+            out[put(rows)] = deltas
 
     def tell(self, state: SquareState, slots: Slots, batch: Batch, answer: Answer) -> None:
         task, put = slots.task, slots.task.device.put
@@ -103,15 +107,21 @@ def _mounds(side: int) -> HostArray:
     return np.asarray(both / np.linalg.norm(both), np.float32)
 
 
-def _move_mass(delta: Array, pattern: Array, corners: list[int], radius: float) -> None:
+def _move_mass(deltas: Array, patterns: Array, corners: HostArray, task: Task) -> None:
     """Algorithm 3: empty a second window, and spend all free length on a new pattern in the first."""
 
     def squares(values: Array) -> Array:
-        return (values * values).sum(axis=(1, 2), keepdims=True)
+        return values.reshape(*values.shape[:2], 1, -1) @ values.reshape(*values.shape[:2], -1, 1)
 
-    side, before = pattern.shape[1], squares(delta)
-    first, second = (delta[:, y : y + side, x : x + side] for y, x in (corners[:2], corners[2:]))
-    pattern = pattern + first / (squares(first) ** 0.5 + 1e-12)
-    first[...], second[...] = 0, 0
-    free = (before - squares(delta)).clip(0) + (radius**2 - before.sum()).clip(0) / len(delta)
-    first[...] = pattern * (free / (squares(pattern) + 1e-12)) ** 0.5
+    side, before, old = patterns.shape[2], squares(deltas), task.device.xp.empty_like(patterns)
+    firsts = []
+    for delta, kept, (y, x, other_y, other_x) in zip(deltas, old, corners.tolist(), strict=True):
+        firsts.append(delta[:, y : y + side, x : x + side])
+        kept[...] = firsts[-1]
+        firsts[-1][...] = delta[:, other_y : other_y + side, other_x : other_x + side] = 0
+    old /= squares(old) ** 0.5 + 1e-12
+    patterns += old
+    spare = (task.radius**2 - before.sum(axis=1, keepdims=True)).clip(0) / task.shape[0]
+    patterns *= (((before - squares(deltas)).clip(0) + spare) / (squares(patterns) + 1e-12)) ** 0.5
+    for first, pattern in zip(firsts, patterns, strict=True):
+        first[...] = pattern

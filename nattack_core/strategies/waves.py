@@ -143,7 +143,7 @@ class Waves(Strategy[WavesState]):
         colours *= _STRENGTHS[choices[:, STRENGTH], None] * np.float32(_FAR * task.pixel_radius)
         phases = np.rint(np.column_stack([waves[:, 1:3], start]) * TURN).astype(np.int32)
         strokes = Strokes(np.hstack([corner, size]).astype(np.int32), phases, colours)
-        paint(out, state.best, which, Batch(np.arange(batch.rows), np.ones(batch.rows)), strokes)
+        paint(out, state.best, which, Batch(np.arange(batch.rows)), strokes)
         state.asked = strokes, choices, waves
 
     def tell(self, state: WavesState, slots: Slots, batch: Batch, answer: Answer) -> None:
@@ -160,7 +160,7 @@ class Waves(Strategy[WavesState]):
         gains = np.maximum(batch.per_row(before) - losses, 0)
         state.best_loss[batch.slots] = np.minimum(before, np.minimum.reduceat(losses, batch.starts))
 
-        order = np.lexsort((gains, batch.per_row(batch.starts)))  # the best stroke goes on top
+        order = np.lexsort((gains, batch.population_of_row))  # the best stroke goes on top
         helped = order[gains[order] > 0]
         kept = Batch(batch.slots, np.add.reduceat(gains > 0, batch.starts, dtype=np.int64))
         paint(state.best, state.best, batch.slots, kept, strokes[helped])
