@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nattack_core.errors import InputError, one_line
-from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, on_host, to_host
+from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, to_host
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _FATAL_ONLY = 4  # errors are raised, so the log would only repeat them
@@ -40,10 +40,6 @@ def _providers(device: Device, half_precision: bool) -> list[Any]:
         "cudnn_conv_algo_search": "HEURISTIC",
     }
     return [(_CUDA, options), _CPU]
-
-
-def _pointer(array: Array) -> int:
-    return int(array.ctypes.data if on_host(array) else array.data.ptr)
 
 
 class Session:
@@ -96,24 +92,27 @@ class Session:
     def run(self, inputs: dict[str, Array]) -> Array:
         """The output, on the session's device. On a GPU it is ready for later work on the stream."""
         device = self._device
+        if self._returns_maps or not device.is_gpu:
+            on_host = {name: to_host(array) for name, array in inputs.items()}
+            out = self._session.run([self._output], on_host, self._run_options)[0]
+            if self._returns_maps:
+                out = np.array([list(row.values()) for row in out], np.float32)
+            return device.put(out)
         shapes = tuple(array.shape for array in inputs.values())
-        if self._returns_maps:
-            maps = self._session.run([self._output], {k: to_host(v) for k, v in inputs.items()})[0]
-            return device.put(np.array([list(row.values()) for row in maps], np.float32))
         if self._has_cpu_nodes:  # their inputs are copied when bound, perhaps off the stream
             device.synchronize()
         # A pointer has no strides and keeps nothing alive.
         inputs = {name: device.xp.ascontiguousarray(array) for name, array in inputs.items()}
         binding = self._session.io_binding()
-        place = ("cuda" if device.is_gpu else "cpu", device.index)
+        place = "cuda", device.index
         for (name, array), shape in zip(inputs.items(), shapes, strict=True):
-            binding.bind_input(name, *place, array.dtype, shape, _pointer(array))
+            binding.bind_input(name, *place, array.dtype, shape, array.data.ptr)
         if shapes not in self._seen:
             first = self._run_unshaped(binding)
             self._seen[shapes] = first.shape, first.dtype
             return device.put(first)
         out = device.xp.empty(*self._seen[shapes])
-        binding.bind_output(self._output, *place, out.dtype, out.shape, _pointer(out))
+        binding.bind_output(self._output, *place, out.dtype, out.shape, out.data.ptr)
         self._session.run_with_iobinding(binding, self._run_options)
         return out
 

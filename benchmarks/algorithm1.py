@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nattack_core.kernels.nes import bilinear_weights
+from nattack_core.kernels.separable import bilinear_weights
 
 SAMPLES, SIGMA, RATE, SEED_SIDE = 300, 0.1, 0.008, 32
 

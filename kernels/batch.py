@@ -34,7 +34,7 @@ class Batch:
     @functools.cached_property
     def rank_of_row(self) -> HostArray:
         """Each row's place within its population."""
-        return np.arange(self.rows) - self.per_row(self.starts)
+        return np.asarray(np.arange(self.rows) - self.per_row(self.starts))
 
     @functools.cached_property
     def population_of_row(self) -> HostArray:

@@ -6,7 +6,6 @@ seed's resolution and upsampling each sample.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, device_of, on_host
 from nattack_core.kernels.launch import blocks_for, launch
 from nattack_core.kernels.noise import windows
+from nattack_core.kernels.separable import upsample
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,6 @@ class Seeds:
         """Unscaled noise, (rows, channels, *size)."""
         flat = windows(self.table, self.offsets[rows], self.size[0] * self.size[1])
         return flat.reshape(*flat.shape[:2], *self.size)
-
-
-@functools.cache
-def bilinear_weights(target: int, source: int) -> HostArray:
-    """(target, source) matrix of a one-dimensional resize, with pixel centres at half-integers."""
-    position = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
-    weights: HostArray = np.maximum(0, 1 - np.abs(position[:, None] - np.arange(source)))
-    return weights.astype(np.float32)
-
-
-def upsample(planes: HostArray, size: tuple[int, ...]) -> HostArray:
-    """Bilinear resize of the last two axes. One product a plane, so no plane affects another."""
-    if planes.shape[-2:] == size:
-        return planes
-    down, across = map(bilinear_weights, size, planes.shape[-2:])
-    resized: HostArray = down @ (planes @ across.T)
-    return resized
 
 
 def sample(

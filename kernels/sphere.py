@@ -78,4 +78,5 @@ def _next_scale(
     if attempt < 8:
         share = (AIM * limit - inner[1]) / np.where(bracketed, outer[1] - inner[1], 1)
         share = share.clip(0.05, 0.95)
-    return np.where(bracketed, inner[0] + (outer[0] - inner[0]) * share, scale * factor)
+    between = inner[0] + (outer[0] - inner[0]) * share
+    return np.asarray(np.where(bracketed, between, scale * factor))

@@ -128,7 +128,7 @@ class Engine:
         goals = slots.goal[batch.slot_of_row]
         leads = margins(scores, goals, problem.targeted, problem.reject)
         losses = cross_entropy(scores, goals) if problem.targeted else leads
-        host_leads, losses = to_host(xp.stack([leads, losses]))  # the one wait for the device
+        host_leads, losses = to_host(xp.concatenate([leads, losses]).reshape(2, -1))  # the one wait
 
         inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
         best = batch.lowest_rows(inside)

@@ -23,7 +23,8 @@ from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, gpu
 from nattack_core.kernels.margin import margins
 from nattack_core.oracle import Oracle
 
-_CPU_SESSION_ROWS = 64  # a session's call is cheap, and more rows push activations out of the cache
+# A session's call is cheap, and more than this for each thread pushes activations out of the cache.
+_THREAD_VALUES, _THREAD_ROWS = 101_000, 4
 
 
 @dataclass
@@ -124,10 +125,12 @@ def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -
     """The model on the device `name`, yet to be examined."""
 
     def on(device: Device) -> Oracle:
-        size = default_batch_size(device, math.prod(images.layout.item))
+        size = default_batch_size(device, values := math.prod(images.layout.item))
         if not isinstance(model, OnnxModel):
             return Oracle(connect_callable(model, images, device), device, batch_size or size)
-        size = size if device.is_gpu else min(size, _CPU_SESSION_ROWS)
+        if not device.is_gpu:
+            threads = model.threads or os.cpu_count() or 1
+            size = min(size, threads * max(_THREAD_ROWS, _THREAD_VALUES // values))
         return Oracle(model.connect(images.layout, device), device, batch_size or size)
 
     require_device_name(name)

@@ -12,7 +12,7 @@ from nattack_core.adapters.images import to_pixels
 from nattack_core.errors import InputError, whole
 from nattack_core.initialiser import INPUT, OUTPUT
 from nattack_core.kernels.device import CPU, HostArray
-from nattack_core.kernels.nes import bilinear_weights
+from nattack_core.kernels.separable import bilinear_weights
 from nattack_core.runs.disk import replacing
 from nattack_core.runs.folder import Folder
 

@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.kernels.separable import Separable
 from nattack_core.strategies.base import rms, unit_rms
 
 # Upper edges, as shares of the highest frequency, of an axis's bins and of the rings over them.
@@ -33,29 +34,6 @@ def _cosines(size: int) -> HostArray:
 def _blur(size: int, spread: float) -> HostArray:
     weights = np.exp(-0.5 * ((np.arange(size)[:, None] - np.arange(size)) / spread) ** 2)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
-def _times(planes: Array, matrix: Array) -> Array:
-    """planes @ matrix, with a row's channels stacked: small products cost mostly their call."""
-    stacked = planes.reshape(len(planes), -1, planes.shape[-1]) @ matrix
-    return stacked.reshape(*planes.shape[:-1], -1)
-
-
-class Separable:
-    """A linear map of the last two axes. No product spans two rows, so none affects another."""
-
-    def __init__(self, device: Device, down: HostArray, across: HostArray) -> None:
-        self._xp = device.xp
-        self._down, self._down_t, self._across, self._across_t = (
-            device.put(np.ascontiguousarray(matrix, np.float32))
-            for matrix in (down, down.T, across, across.T)
-        )
-
-    def __call__(self, planes: Array, out: Array = None) -> Array:
-        return self._xp.matmul(self._down, _times(planes, self._across_t), out=out)
-
-    def transposed(self, planes: Array) -> Array:
-        return _times(self._down_t @ planes, self._across)
 
 
 class Bands:
@@ -88,9 +66,9 @@ class Bands:
 
     def odds(self, shares: HostArray) -> HostArray:
         """How often to probe each band: most where a single direction holds most variance."""
-        worth = shares[:, :-1] ** 2 / self.counts[:-1] ** 1.5
-        worth *= (1 - shares[:, -1:]) / worth.sum(axis=1, keepdims=True)
-        worth = np.column_stack([worth, shares[:, -1]])
+        worth = shares**2 / self.counts**1.5
+        worth *= (1 - shares[:, -1:]) / worth[:, :-1].sum(axis=1, keepdims=True)
+        worth[:, -1] = shares[:, -1]
         return np.asarray((1 - _EXPLORED_SHARE) * worth + _EXPLORED_SHARE / shares.shape[1])
 
     def fit(

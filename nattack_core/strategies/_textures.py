@@ -8,8 +8,9 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, Device, HostArray
-from nattack_core.kernels.nes import Seeds, upsample
+from nattack_core.kernels.nes import Seeds
 from nattack_core.kernels.noise import normal, white_table
+from nattack_core.kernels.separable import upsample
 from nattack_core.strategies.base import Slots
 
 _WHITE_TABLE = 2**22

@@ -36,6 +36,7 @@ class AutoState:
     """Arrays are (slots, members, ...). A member has state for a slot once it has had a turn."""
 
     states: list[Any]
+    views: list[Slots]  # the engine's slots, but with each member's own count of rows
     asked: HostArray  # all rows; this keys the noise, so a restart draws anew
     age: HostArray  # rows since the last start
     lowest: HostArray
@@ -70,9 +71,13 @@ class Auto(Strategy[AutoState]):
 
     def allocate(self, slots: Slots) -> AutoState:
         table = slots.capacity, len(MEMBERS)
+        asked, views = np.zeros(table, np.int64), [copy.copy(slots) for _ in MEMBERS]
+        for view, own in zip(views, asked.T, strict=True):
+            view.asked = own
         return AutoState(
             [member.allocate(slots) for member in MEMBERS],
-            asked=np.zeros(table, np.int64),
+            views,
+            asked,
             age=np.zeros(table, np.int64),
             lowest=np.zeros(table),
             curves=np.zeros((*table, len(_MARKS))),
@@ -88,11 +93,10 @@ class Auto(Strategy[AutoState]):
         self, state: AutoState, slots: Slots, which: HostArray
     ) -> Iterator[tuple[int, Strategy[Any], Any, Slots, HostArray]]:
         """Each member whose turn it is in some of the slots `which`, with a mask of those."""
-        for index, member in enumerate(MEMBERS):
-            if (mask := state.turn[which] == index).any():
-                view = copy.copy(slots)
-                view.asked = state.asked[:, index]
-                yield index, member, state.states[index], view, mask
+        turns = state.turn[which]
+        for index in sorted(set(turns.tolist())):
+            state.views[index].pilot_step = slots.pilot_step
+            yield index, MEMBERS[index], state.states[index], state.views[index], turns == index
 
     def _start_members(self, state: AutoState, slots: Slots, which: HostArray) -> None:
         which = which[state.age[which, state.turn[which]] == 0]
@@ -117,7 +121,7 @@ class Auto(Strategy[AutoState]):
             part = Batch(batch.slots[mask], batch.sizes[mask])
             rows = device.xp.empty((part.rows, *out.shape[1:]), np.float32)
             member.ask(own, view, part, rows)
-            out[device.put(np.flatnonzero(batch.per_row(mask)))] = rows
+            out[device.put(batch.per_row(mask).nonzero()[0])] = rows
 
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
         for _, member, own, view, mask in self._members(state, slots, batch.slots):
@@ -125,13 +129,12 @@ class Auto(Strategy[AutoState]):
                 member.tell(own, view, batch, answer)
             else:
                 part = Batch(batch.slots[mask], batch.sizes[mask])
-                member.tell(own, view, part, answer.rows(np.flatnonzero(batch.per_row(mask))))
+                member.tell(own, view, part, answer.rows(batch.per_row(mask).nonzero()[0]))
         at = batch.slots, state.turn[batch.slots]
-        state.lowest[at] = np.minimum(
-            state.lowest[at], np.minimum.reduceat(answer.host_margins, batch.starts)
-        )
+        lowest = np.minimum.reduceat(answer.host_margins, batch.starts)
+        state.lowest[at] = lowest = np.minimum(state.lowest[at], lowest)
         ahead = state.age[at][:, None] < _MARKS
-        state.curves[at] = np.where(ahead, state.lowest[at][:, None], state.curves[at])
+        state.curves[at] = np.where(ahead, lowest[:, None], state.curves[at])
         state.asked[at] += batch.sizes
         state.age[at] += batch.sizes
         if slots.pilot_step == 0:
@@ -148,10 +151,10 @@ class Auto(Strategy[AutoState]):
         asked, age, lowest = state.asked[which], state.age[which], state.lowest[which]
         rows, total = np.arange(len(which)), asked.sum(axis=1, keepdims=True)
         # Margins fall about evenly with the logarithm of the queries. Extend the last two doublings.
-        earlier = np.take_along_axis(
-            state.curves[which], _MARKS.searchsorted(age // 4)[..., None], 2
-        )
-        doublings = 2 * np.maximum(lowest, 0) / (earlier[..., 0] - lowest + 1e-30)
+        earlier = state.curves[
+            which[:, None], np.arange(len(MEMBERS)), _MARKS.searchsorted(age // 4)
+        ]
+        doublings = 2 * np.maximum(lowest, 0) / (earlier - lowest + 1e-30)
         rows_needed = np.where(age > 0, age * (2 ** np.minimum(doublings, 500) - 1), np.inf)
         leader = rows_needed.argmin(axis=1)
         # So short a record cannot be extended: the race goes to the lower margin at an equal age.

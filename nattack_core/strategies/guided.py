@@ -11,10 +11,10 @@ import numpy as np
 from nattack_core.kernels.bank import bank_add, bank_dots
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.kernels.nes import bilinear_weights
 from nattack_core.kernels.noise import read_noise, white_table
+from nattack_core.kernels.separable import Separable, resizer
 from nattack_core.strategies._class_slopes import ClassSlopes
-from nattack_core.strategies._covariance import Bands, Covariance, Separable
+from nattack_core.strategies._covariance import Bands, Covariance
 from nattack_core.strategies._rivals import GAPS, Rivals
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick, rms
 
@@ -87,12 +87,11 @@ class Guided(Strategy[GuidedState]):
 
     def allocate(self, slots: Slots) -> GuidedState:
         task, shape = slots.task, seed_shape(slots.task)
-        weights = map(bilinear_weights, task.shape[1:], shape[1:])
         covariance = Covariance(task.device, shape)
         return GuidedState(
             covariance,
             covariance.variances(slots.prior.tables[_SHARES]),
-            None if shape == task.shape else Separable(task.device, *weights),
+            None if shape == task.shape else resizer(task.device, task.shape[1:], shape[1:]),
             Rivals(slots),
             clean=slots.zeros(*shape),
             contrast=slots.zeros(1, *shape[1:]),

@@ -106,54 +106,55 @@ class Waves(Strategy[WavesState]):
 
     def ask(self, state: WavesState, slots: Slots, batch: Batch, out: Array) -> None:
         task, which, told = slots.task, batch.slot_of_row, state.told[batch.slot_of_row]
-        chances, (reuse, within, tilt, start, *place) = np.split(slots.uniforms(batch, 14), [6])
+        chances = slots.uniforms(batch, 14)
+        reuse, within, tilt, start = chances[6:10]
         shared, own = slots.recall("wave_rewards", which), state.rewards[which]
         worth = (self.trust * shared[:, 0] / shared[:, 1] + own[:, 0]) / (self.trust + own[:, 1])
         odds = worth**self.greed
         odds += 0.02 * (worth > 0) * odds.sum(axis=2, keepdims=True)
-        choices = pick(odds, chances.T)
+        choices = pick(odds, chances[:6].T)
 
         # Frequencies fall in even steps from the highest; the last option is a flat colour.
         frequency = 0.7 * 0.62 ** (choices[:, FREQUENCY] + within) * (choices[:, FREQUENCY] < 7)
         angle = (choices[:, DIRECTION] + np.where(tilt < 0.5, 0, 2 * tilt - 1.5)) * np.pi / 8
         cycles = (frequency * [np.sin(angle), np.cos(angle)]).clip(-0.5, 0.5)
-        waves = np.column_stack([0 * frequency, *cycles, choices[:, COLOUR]])
-        for source, known in (
-            (OWN, state.own_waves[which]),
-            (SHARED, slots.recall("waves", which, slots.goal[which] * _by_target(task))),
-        ):
-            wanted, usable = choices[:, SOURCE] == source, known[:, :, 0].any(axis=1)
-            rows = np.flatnonzero(wanted & usable)
-            waves[rows] = known[rows, pick(known[rows, :, 0], reuse[rows])]
-            choices[rows, FREQUENCY : COLOUR + 1] = -1
-            choices[wanted & ~usable, SOURCE] = FRESH
+        waves = np.array([0 * frequency, *cycles, choices[:, COLOUR]]).T
+        for source in {OWN, SHARED}.intersection(choices[:, SOURCE].tolist()):
+            rows = (choices[:, SOURCE] == source).nonzero()[0]
+            known = self._known_waves(state, slots, source, which[rows])
+            known = known[np.arange(len(rows)), pick(known[:, :, 0], reuse[rows])]
+            usable = known[:, 0] > 0
+            waves[rows[usable]], choices[rows[usable], FREQUENCY : COLOUR + 1] = known[usable], -1
+            choices[rows[~usable], SOURCE] = FRESH
 
         share = _WINDOWS[choices[:, WINDOW]] * (self.reach / (told + 1)) ** self.shrink
         sides = np.array(task.shape[1:])
         size = np.rint(np.where(told < self.whole, 1, share)[:, None] * sides).clip(1, sides)
         choices[told < self.whole, WINDOW] = -1
         # Small windows favour the centre, as large ones do by their size.
-        near, far = np.column_stack(place[:2]), np.column_stack(place[2:])
-        corner = np.floor((0.7 * near + 0.3 * far) * (sides - size + 1))
+        corner = np.floor((0.7 * chances[10:12] + 0.3 * chances[12:]).T * (sides - size + 1))
         measuring = (batch.per_row(batch.sizes) > 1) & (batch.rank_of_row == 0)
         measuring |= (told == 0) & (slots.offset is not None)
         size[measuring], choices[measuring] = 0, -1
 
         colours = _COLOURS[waves[:, 3].astype(int)][:, np.arange(task.shape[0]) % 3]
         colours *= _STRENGTHS[choices[:, STRENGTH], None] * np.float32(_FAR * task.pixel_radius)
-        phases = np.rint(np.column_stack([waves[:, 1:3], start]) * TURN).astype(np.int32)
-        strokes = Strokes(np.hstack([corner, size]).astype(np.int32), phases, colours)
+        phases = np.rint(np.array([waves[:, 1], waves[:, 2], start]).T * TURN).astype(np.int32)
+        strokes = Strokes(np.concatenate([corner, size], 1).astype(np.int32), phases, colours)
         paint(out, state.best, which, Batch(np.arange(batch.rows)), strokes)
         state.asked = strokes, choices, waves
+
+    def _known_waves(
+        self, state: WavesState, slots: Slots, source: int, which: HostArray
+    ) -> HostArray:
+        if source == OWN:
+            return np.asarray(state.own_waves[which])
+        return slots.recall("waves", which, slots.goal[which] * _by_target(slots.task))
 
     def tell(self, state: WavesState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.asked is not None
         strokes, choices, waves = state.asked
-        which, losses, single = (
-            batch.slot_of_row,
-            answer.host_losses,
-            batch.sizes == 1,
-        )
+        which, losses, single = batch.slot_of_row, answer.host_losses, batch.sizes == 1
         before = np.where(single, state.best_loss[batch.slots], losses[batch.starts])
         if slots.task.targeted or slots.offset is not None:  # the first loss is not known
             before = np.where(state.told[batch.slots] == 0, losses[batch.starts] + 1e-3, before)
@@ -172,9 +173,9 @@ class Waves(Strategy[WavesState]):
         state.usual_gain[batch.slots] += weight * (recent - state.usual_gain[batch.slots])
         merit = np.minimum(gains / (state.usual_gain[which] + 1e-30), 10)
         tried = choices[: batch.rows, :, None] == np.arange(_OPTIONS)
-        outcome = np.stack([tried * merit[:, None, None], tried], axis=1)
-        state.rewards[batch.slots] *= (self.fade**batch.sizes)[:, None, None, None]
-        state.rewards[batch.slots] += np.add.reduceat(outcome, batch.starts)
+        outcome = np.array([tried * merit[:, None, None], tried]).swapaxes(0, 1)
+        faded = state.rewards[batch.slots] * (self.fade**batch.sizes)[:, None, None, None]
+        state.rewards[batch.slots] = faded + np.add.reduceat(outcome, batch.starts)
 
         waves[: batch.rows, 0] = merit
         best = batch.lowest_rows(losses)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
-from nattack_core.kernels.nes import bilinear_weights, upsample
+from nattack_core.kernels.separable import bilinear_weights, upsample
 from nattack_core.strategies.base import Answer, Slots, Strategy
 
 _SIDES = (32, 64, 128)  # of the attack space, coarse to fine

@@ -8,8 +8,8 @@ from nattack_core.ball import Ball
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.finish import Feed, finish_l2
 from nattack_core.kernels.margin import margins
-from nattack_core.kernels.nes import upsample
 from nattack_core.kernels.noise import keyed_bits
+from nattack_core.kernels.separable import upsample
 from tests.support.models import as_floats, pictures
 
 
