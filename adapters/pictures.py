@@ -21,6 +21,11 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 _OTHER_PICTURES = (".gif", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm", ".jfif")
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 _EXIF_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+# Pillow's exif_transpose also rewrites the other tags, and fails on the odd ones of real cameras.
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
+    7: "TRANSVERSE", 8: "ROTATE_90",
+}  # fmt: skip
 
 Size = int | tuple[int, int]
 
@@ -43,10 +48,10 @@ class Framing:
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if self.resize is None:
             return height, width
-        if isinstance(self.resize, tuple | list):
-            return self.resize[0], self.resize[-1]
-        shorter = min(height, width)
-        return height * self.resize // shorter, width * self.resize // shorter
+        sides, shorter = np.atleast_1d(self.resize).tolist(), min(height, width)
+        if np.ndim(self.resize):
+            return sides[0], sides[-1]
+        return height * sides[0] // shorter, width * sides[0] // shorter
 
     def size(self, height: int, width: int) -> tuple[int, int]:
         """The height and width that `apply` gives."""
@@ -122,10 +127,11 @@ def describe(path: Path, framing: Framing) -> tuple[tuple[int, int], bool]:
 
 def decode(path: Path, framing: Framing, channels: int) -> HostArray:
     """(height, width, channels) uint8: upright, with transparency laid over white unless kept."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
-    with _opened(path) as opened:
-        image = ImageOps.exif_transpose(opened)
+    with _opened(path) as image:
+        if turn := _UPRIGHT.get(image.getexif().get(_EXIF_ORIENTATION, 1)):
+            image = image.transpose(Image.Transpose[turn])
         if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip at 255
             image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
         if image.has_transparency_data and channels != 4:

@@ -1,10 +1,11 @@
 """Image files and other libraries' arrays."""
 
+import struct
 import tracemalloc
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from nattack_core import InputError, attack
 from nattack_core.adapters import array_files
@@ -45,13 +46,23 @@ def test_modes_in_one_folder(tmp_path):
     assert flattened[0, 0].tolist() == [255, 255, 255]
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
-def test_exif_rotation_is_applied(tmp_path, name):
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_exif_rotation_is_applied(tmp_path, name, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[0x0112] = orientation
     Image.fromarray(COLOUR).save(tmp_path / name, exif=exif)
-    stored = np.asarray(Image.open(tmp_path / name))
-    np.testing.assert_array_equal(load(tmp_path)[0], np.rot90(stored, -1))
+    with Image.open(tmp_path / name) as stored:
+        np.testing.assert_array_equal(load(tmp_path)[0], ImageOps.exif_transpose(stored))
+
+
+def test_a_photo_with_a_tag_of_the_wrong_type_is_still_turned(tmp_path):
+    orientation = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    Image.fromarray(COLOUR).save(tmp_path / "a.jpg", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as stored:
+        np.testing.assert_array_equal(load(tmp_path)[0], np.rot90(np.asarray(stored), -1))
 
 
 def test_mixed_sizes_need_a_resize_and_the_ball_is_around_the_result(tmp_path):
@@ -59,6 +70,7 @@ def test_mixed_sizes_need_a_resize_and_the_ball_is_around_the_result(tmp_path):
         Image.fromarray(pictures(1, *size, 3, dtype=np.uint8)[0]).save(tmp_path / f"{index}.png")
     with pytest.raises(InputError, match=r"20×30 but 1.png is 40×24.*--resize"):
         load(tmp_path)
+    assert load(tmp_path, resize=np.array([5, 7])).shape == (2, 5, 7, 3)
     framed = load(tmp_path, resize=10, crop=8)
     wide = Image.open(tmp_path / "0.png").resize((15, 10), Image.Resampling.BICUBIC)
     np.testing.assert_array_equal(framed[0], np.asarray(wide)[1:9, 4:12])
