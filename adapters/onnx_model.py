@@ -30,7 +30,7 @@ class OnnxModel:
         "outputs" gives it only what the model returns.
     input, output: the names of the image and of the scores, where they are not obvious.
     constants: a value for each other input.
-    threads: ONNX Runtime's CPU threads; all cores unless given.
+    threads: ONNX Runtime's CPU threads; the cores open to this process unless given.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nattack_core.errors import InputError, one_line
-from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, to_host
+from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, cores, to_host
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _FATAL_ONLY = 4  # errors are raised, so the log would only repeat them
@@ -58,7 +58,8 @@ class Session:
         ort = runtime()
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = threads or 0
+        # Left to itself it takes the machine's physical cores, even those barred to this process.
+        options.intra_op_num_threads = threads or (cores() if cores() != os.cpu_count() else 0)
         # Workers spin between operators, but not between runs, when others need the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if graph is not None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -69,11 +71,35 @@ def gpu(index: int) -> Device:
         return Device(f"cuda:{index}", cupy, index, cupy.cuda.Stream())
 
 
-@functools.cache
-def _blas() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
+class _OneBlasThread:
+    """The number of threads is the process's, so the last of our threads to leave restores it."""
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    def __init__(self) -> None:
+        self._lock, self._users, self._usual = threading.Lock(), 0, list[int]()
+
+    @functools.cached_property
+    def _libraries(self) -> list[Any]:
+        from threadpoolctl import ThreadpoolController
+
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._usual = [library.get_num_threads() for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                for library, count in zip(self._libraries, self._usual, strict=True):
+                    library.set_num_threads(count)
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
 
 
 @contextlib.contextmanager
@@ -84,15 +110,14 @@ def own_arithmetic() -> Iterator[None]:
     order of sums, and so the result. With its default buffer, a ufunc copies a broadcast image
     before using it, which is up to eight times slower.
     """
-    threads, buffer = [library.get_num_threads() for library in _blas()], np.setbufsize(512)
-    try:
-        for library in _blas():
-            library.set_num_threads(1)
+    with _ONE_BLAS_THREAD, np.errstate():  # leaving errstate restores the buffer size
+        np.setbufsize(512)
         yield
-    finally:
-        np.setbufsize(buffer)
-        for library, count in zip(_blas(), threads, strict=True):
-            library.set_num_threads(count)
+
+
+def cores() -> int:
+    """Those that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def on_host(array: Array) -> bool:

@@ -19,7 +19,7 @@ from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.adapters.pictures import Framing
 from nattack_core.errors import InputError
 from nattack_core.examine import examine
-from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, gpu
+from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, cores, gpu
 from nattack_core.kernels.margin import margins
 from nattack_core.oracle import Oracle
 
@@ -129,7 +129,7 @@ def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -
         if not isinstance(model, OnnxModel):
             return Oracle(connect_callable(model, images, device), device, batch_size or size)
         if not device.is_gpu:
-            threads = model.threads or os.cpu_count() or 1
+            threads = model.threads or cores()
             size = min(size, threads * max(_THREAD_ROWS, _THREAD_VALUES // values))
         return Oracle(model.connect(images.layout, device), device, batch_size or size)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import tempfile
 import threading
 import time
@@ -18,7 +17,7 @@ from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.errors import InputError
 from nattack_core.examine import OWN_PROBES, examine
 from nattack_core.job import Job
-from nattack_core.kernels.device import HostArray, NoGpuError, device_of, gpu, to_host
+from nattack_core.kernels.device import HostArray, NoGpuError, cores, device_of, gpu, to_host
 from nattack_core.oracle import Oracle
 from nattack_core.problem import Problem, open_oracle
 from nattack_core.runs.versions import own_version
@@ -31,12 +30,8 @@ class Parcel:
 
     def __init__(self, problem: Problem, device: str, batch_size: int | None, local: bool) -> None:
         model, images = problem.model, problem.images
-        self.version, self.device, self.batch_size, self.local = (
-            own_version(),
-            device,
-            batch_size,
-            local,
-        )
+        self.version, self.local = own_version(), local
+        self.device, self.batch_size = device, batch_size
         self.layout, self.dtype, self.classes = images.layout, images.dtype, problem.classes
         self.reject, self.labelled = problem.reject, problem.labelled
         # In the user's type of array, which is what a callable takes.
@@ -56,20 +51,20 @@ class Parcel:
         convert = converter_to(self.first_items)
         return Images(layout, self.dtype, lambda at: rows[home.put(at)], rows.shape, home, convert)
 
-    def oracle(self, cores: int) -> Oracle:
+    def oracle(self, threads: int) -> Oracle:
         if (thread := threading.get_ident()) not in self._opened:
             if own_version() != self.version:
                 raise InputError(
                     f"a worker has nattack-core {own_version()}, not {self.version}; install the same"
                 )
-            model, folder = self._unpack(cores) if self.files else (self.model, None)
+            model, folder = self._unpack(threads) if self.files else (self.model, None)
             images = self.images(adopt(self.first_items, "the images"))
             oracle = open_oracle(model, images, self._own_device(), self.batch_size)
             examine(oracle, images)
             self._opened[thread] = oracle, folder
         return self._opened[thread][0]
 
-    def _unpack(self, cores: int) -> tuple[OnnxModel, Any]:
+    def _unpack(self, threads: int) -> tuple[OnnxModel, Any]:
         folder = tempfile.TemporaryDirectory(prefix="nattack-", dir=_worker().local_directory)
         for name, content in self.files.items():
             path = Path(folder.name, name).resolve()
@@ -77,7 +72,7 @@ class Parcel:
                 raise InputError(f"the weights {name} lie outside the model's folder; move them in")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        settings = {**self.model, "threads": self.model["threads"] or cores}
+        settings = {**self.model, "threads": self.model["threads"] or threads}
         return OnnxModel(Path(folder.name, next(iter(self.files))), **settings), folder
 
     def _own_device(self) -> str:
@@ -125,8 +120,7 @@ class Return:
 
 def attack_shard(parcel: Parcel, job: Job, shard: Shard) -> Return:
     """Runs on a worker. A job with a pilot runs only that."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    oracle = parcel.oracle(max(1, (cores or 1) // shard.threads.get(_worker().address, 1)))
+    oracle = parcel.oracle(max(1, cores() // shard.threads.get(_worker().address, 1)))
     if oracle.randomised and not shard.randomised:
         return Return(turned_random=TurnedOutRandomError(shard.keys, shard.spent))
     oracle.randomised = shard.randomised
