@@ -11,11 +11,12 @@ from nattack_core.kernels.device import Array, HostArray
 from nattack_core.problem import Problem
 
 STATUSES = ("broken", "not_broken", "already_wrong", "inconclusive")
-FLAT, NAN, TIE, CLOSE = REASONS = (
+FLAT, NAN, TIE, CLOSE, UNSEARCHED = REASONS = (
     "flat or one-hot scores",
     "NaN scores",
     "tied top scores",
     "clean image too close to call",
+    "no queries left for a search",
 )
 FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
 FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
@@ -98,6 +99,7 @@ class Ledger:
         flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
         self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], FLAT)
         self.doubt(images[self.saw_nan[images]], NAN)
+        self.doubt(images[self.answers[images] == 0], UNSEARCHED)
 
     def doubt(self, images: HostArray, reason: str) -> None:
         self.status[images], self.reason[images] = "inconclusive", reason

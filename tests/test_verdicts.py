@@ -187,3 +187,10 @@ def test_accuracy_near_chance_without_a_cause_is_still_refused(tmp_path):
     with pytest.raises(InputError, match="no usual scale"):
         attack(model, images, labels)
     assert len(attack(model, images[:15], labels[:15], max_queries=2).status) == 15
+
+
+@pytest.mark.parametrize("strategy", ["auto", "boundary"])
+def test_a_budget_that_allows_no_search_says_so(strategy):
+    result = attack(Linear(64), pictures(3, 1, 8, 8), max_queries=1, strategy=strategy)
+    assert result.status.tolist() == ["inconclusive"] * 3
+    assert result.reason.tolist() == ["no queries left for a search"] * 3
