@@ -46,7 +46,7 @@ class Batch:
     def lowest_rows(self, values: HostArray) -> HostArray:
         """The row of each population with the lowest value: the first of equals, and NaN last."""
         if self.rows == len(self.slots):
-            return self.starts
+            return np.asarray(self.starts)
         order: HostArray = np.lexsort((values, self.population_of_row))[self.starts]
         return order
 

@@ -80,9 +80,7 @@ def attack(
         raise InputError(f"there is no option {min(unknown)!r}; the options are {known}")
     search = strategies.resolve(strategy)
     budget = search.default_budget if max_queries is None else max_queries
-    budget, seed = whole("max_queries", budget, 1, MAX_QUERIES), whole("seed", seed, 0, 2**64 - 1)
-    if batch_size is not None:
-        batch_size = whole("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+    budget, seed, batch_size = checked_counts(budget, seed, batch_size)
     require_device_name(device)
     prior = Prior.load(prior) if isinstance(prior, str | os.PathLike) else prior
     cluster = Cluster.asked_for(workers, scheduler, client, device, batch_size)
@@ -102,7 +100,29 @@ def attack(
     balls = Ball.all_of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
     start = None if init is None else Initialiser.load(init, problem.images.layout.chw)
     job = Job(balls[0], search, budget, seed, prior, problem.keys, init=start)
-    job.fitted_to(problem)
+    return solve(problem, job, balls, progress, run_dir, cluster)
+
+
+def checked_counts(
+    budget: Any, seed: Any, batch_size: Any, least_budget: int = 1
+) -> tuple[int, int, int | None]:
+    return (
+        whole("max_queries", budget, least_budget, MAX_QUERIES),
+        whole("seed", seed, 0, 2**64 - 1),
+        None if batch_size is None else whole("batch_size", batch_size, 1, MAX_BATCH_SIZE),
+    )
+
+
+def solve(
+    problem: Problem,
+    job: Job,
+    balls: Sequence[Ball],
+    progress: bool | None,
+    run_dir: str | os.PathLike[str] | None = None,
+    cluster: Cluster | None = None,
+) -> Result:
+    """`attack`, once its arguments have been read."""
+    job.fitted_to(problem)  # refuses an impossible job before a folder is made for it
     setup = Setup.of(problem, job, balls)
 
     with problem.device.activate(), contextlib.ExitStack() as stack:
@@ -119,7 +139,7 @@ def attack(
 
         classes = problem.classes
         aims = None if problem.targets is None else classes.numbers[problem.targets]
-        result = outcome(book, problem.images, examples, aims, classes.names, prior)
+        result = outcome(book, problem.images, examples, aims, classes.names, job.prior)
         if isinstance(book, saving.SavedBook):
             book.end(result)
     return result

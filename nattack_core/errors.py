@@ -2,6 +2,7 @@
 
 import numbers
 import re
+from pathlib import Path
 from typing import Any, cast
 
 
@@ -19,6 +20,12 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
     if not isinstance(value, numbers.Real) or not least <= cast(float, value) <= most or value % 1:
         raise InputError(f"{name} is {value!r}; give a whole number from {least} to {most:,}")
     return int(cast(float, value))
+
+
+def new_file(path: Path) -> Path:
+    if path.exists() or not path.parent.is_dir():
+        raise InputError(f"{path} exists, or its folder does not; name a new file")
+    return path
 
 
 def one_line(error: BaseException) -> str:

@@ -50,7 +50,7 @@ class Job:
         return min(max(problem.oracle.batch_size, usual), self.most_rows)
 
     def fitted_to(self, problem: Problem) -> Job:
-        """With the strategy that suits the problem, and a pilot from `images` if it needs one."""
+        """With the strategy that suits the problem; or the reason why the job cannot be done."""
         task = self.task(problem)
         strategy = self.strategy.suited_to(task)
         if strategy.first_population * task.size > MAX_STEP_VALUES:
@@ -60,10 +60,14 @@ class Job:
             )
         if self.init is not None and not strategy.takes_init:
             raise InputError(f"{strategy.name} has no mean to initialise; leave init out")
-        learned, count = strategy.initial_prior(task), 0
         if self.prior is not None:
-            self.prior.require_fit(learned)
-        elif learned:
-            count = min(PILOT_IMAGES, PILOT_VALUES // task.size)
-        pilot = self.images[keyed_bits(self.seed, self.images).argsort()[:count]]
-        return dataclasses.replace(self, strategy=strategy, pilot=pilot)
+            self.prior.require_fit(strategy.initial_prior(task))
+        return dataclasses.replace(self, strategy=strategy)
+
+    def with_pilot(self, problem: Problem, candidates: HostArray) -> Job:
+        """With a pilot drawn from `candidates`, if the strategy has a prior to learn."""
+        if self.prior is not None or not self.strategy.initial_prior(self.task(problem)):
+            return self
+        count = min(PILOT_IMAGES, PILOT_VALUES // self.ball.size)
+        order = keyed_bits(self.seed, candidates).argsort()
+        return dataclasses.replace(self, pilot=candidates[order[:count]])

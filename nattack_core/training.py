@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nattack_core.adapters.images import to_pixels
-from nattack_core.errors import InputError, whole
+from nattack_core.errors import InputError, new_file, whole
 from nattack_core.initialiser import INPUT, OUTPUT
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.kernels.separable import bilinear_weights
@@ -32,10 +32,8 @@ def learn_init(
     seed: int = 0,
 ) -> int:
     """Write an ONNX regressor for `attack(init=...)`, and return how many examples taught it."""
-    saved, path = Folder.finished(run_dir), Path(path)
+    saved, path = Folder.finished(run_dir), new_file(Path(path))
     epochs, seed = whole("epochs", epochs, 1, 10_000), whole("seed", seed, 0, 2**63 - 1)
-    if path.exists() or not path.parent.is_dir():
-        raise InputError(f"{path} exists, or its folder does not; name a new file")
     if saved.setup.targeted:
         raise InputError("the regressor sees no target; learn from an untargeted run")
     broken = np.flatnonzero(saved.book.records[0]["status"] == "broken")[:MOST_EXAMPLES]

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from nattack_core import errors
 from nattack_core.adapters.onnx_model import OnnxModel
 
 Command = Callable[..., Any]
@@ -64,14 +65,9 @@ def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 
 def new_file(default: str) -> Callable[[Command], Command]:
-    def unused(context: click.Context, option: click.Parameter, path: Path) -> Path:
-        if path.exists() or not path.parent.is_dir():
-            raise click.BadParameter(f"{path} exists, or its folder does not; name a new file")
-        return path
-
     return click.option(
-        "--out", "path", type=Path, default=default, callback=unused, metavar="FILE",
-        help=f"A new file; {default} by default.",
+        "--out", "path", type=Path, default=default, metavar="FILE",
+        callback=lambda _, __, path: errors.new_file(path), help=f"A new file; {default} by default.",
     )  # fmt: skip
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from nattack_core.adapters.arrays import adopt
 from nattack_core.adapters.images import to_pixels
 from nattack_core.adapters.pictures import Framing, Size
-from nattack_core.api import MAX_QUERIES, attack
+from nattack_core.api import checked_counts, solve
 from nattack_core.ball import Ball
 from nattack_core.distributions.deepening import FIRST_SIGMA, Deepening, Learner, first_mean
 from nattack_core.distributions.distribution import Distribution
-from nattack_core.errors import InputError, whole
+from nattack_core.errors import InputError
 from nattack_core.job import Job
 from nattack_core.kernels.device import CPU, to_host
 from nattack_core.problem import Problem, pose
+from nattack_core.strategies.auto import Auto
+from nattack_core.strategies.base import Strategy
 
 MEASURING_DRAWS = 200
 MAX_VALUES = 2**28  # in all the images; their means are held in memory
@@ -49,30 +51,24 @@ def learn_distribution(
     """
     if not isinstance(share, numbers.Real) or not 0 < float(share) <= 1:
         raise InputError(f"share is {share!r}; give a number above 0 and at most 1, such as 0.95")
-    budget = whole("max_queries", 10_000 if max_queries is None else max_queries, 10, MAX_QUERIES)
+    budget = Strategy.default_budget if max_queries is None else max_queries
+    budget, seed, batch_size = checked_counts(budget, seed, batch_size, least_budget=10)
     draws = min(MEASURING_DRAWS, budget // 4)
-    common: dict[str, Any] = {
-        "targets": targets,
-        "reject_class": reject_class,
-        "class_names": class_names,
-    }
-    problem = pose(model, image, label, framing=Framing(resize, crop), device=device, **common)
+    problem = pose(
+        model, image, label, targets=targets, reject_class=reject_class, class_names=class_names,
+        framing=Framing(resize, crop), device=device, batch_size=batch_size,
+    )  # fmt: skip
     images = problem.images
     if (values := int(np.prod(images.shape))) > MAX_VALUES:
         raise InputError(
             f"the images have {values:,} values, over {MAX_VALUES:,}; give fewer at once"
         )
     ball = Ball.of(eps, norm, images.dtype, values // len(images))
-    first = attack(
-        problem.model, images, label, eps=eps, norm=norm, max_queries=budget - draws, seed=seed,
-        device=device, batch_size=batch_size, progress=progress, **common,
-    )  # fmt: skip
-    problem.oracle.batch_size = batch_size or problem.oracle.batch_size
-    problem.labels[:] = problem.classes.columns(first.labels, "the labels")
+    job = Job(ball, Auto(), budget - draws, seed, None, problem.keys)
+    first = solve(problem, job, [ball], progress)
 
     clean = images.read(problem.keys, CPU)
     found = to_host(adopt(first.adversarial, "the examples")).reshape(-1, *images.layout.item)
-    job = Job(ball, Deepening(np.empty(0), np.empty(0)), budget - draws, seed, None, problem.keys)
     learned = Distribution(
         clean,
         first_mean(to_pixels(images.layout.to_nchw(found)) - to_pixels(clean), norm),

@@ -45,8 +45,8 @@ class Conductor:
             self._all_radii(spent)
 
     def _all_radii(self, spent: HostArray | int) -> None:
-        problem, book, job = self.problem, self.book, self.job
-        book.begin(job.budget, job.fitted_to(problem).strategy.name, problem.oracle.randomised)
+        problem, book, job = self.problem, self.book, self.job.fitted_to(self.problem)
+        book.begin(job.budget, job.strategy.name, problem.oracle.randomised)
         self._one_radius(0, dataclasses.replace(job, spent=spent))
         problem.labels[:] = problem.classes.columns(book.records[0]["label"], "the labels")
         for level, ball in list(enumerate(self.balls))[1:]:
@@ -65,10 +65,8 @@ class Conductor:
     def _attempt(self, level: int, job: Job) -> None:
         book, images = self.book, self.book.open_images(level)
         # Each radius has its own pilot: what works at a large one misleads at a small one.
-        job = dataclasses.replace(
-            job, images=book.reached(level), prior=job.prior or book.prior(level)
-        )
-        job = dataclasses.replace(job.fitted_to(self.problem), images=images)
+        job = dataclasses.replace(job, images=images, prior=job.prior or book.prior(level))
+        job = job.with_pilot(self.problem, book.reached(level))
         if not len(images) and not len(job.pilot):
             return
         with self._bar(level, len(images)) as show:
