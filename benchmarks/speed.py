@@ -7,6 +7,7 @@ import itertools
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from nattack_core.check import stand_in_images
 from tests.support.models import as_floats, plain_session
 from tests.support.shared_data import data_set, model_path
 
-KINDS = list(itertools.product(("linf", "l2"), (np.float32, np.uint8)))
+ROUNDS = 3
 
 
 def timed(function):
@@ -28,11 +29,35 @@ def timed(function):
     return function(), time.perf_counter() - start
 
 
-def bare_rate(path, images):
-    """The best rate of a default session over several batch sizes."""
-    run, sizes = plain_session(path), (16, 64, 256) if images[0].size < 10**4 else (4, 16)
-    batches = (np.resize(as_floats(images), (size, *images.shape[1:])) for size in sizes)
-    return max(len(batch) / best_seconds(lambda b=batch: run(b), 0.25) for batch in batches)
+class Bare:
+    """A default session, at the best of several batch sizes."""
+
+    def __init__(self, path, images):
+        self._run = plain_session(path)
+        sizes = (16, 64, 256) if images[0].size < 10**4 else (1, 4, 16)
+        batches = (np.resize(as_floats(images), (size, *images.shape[1:])) for size in sizes)
+        self._batch = min(batches, key=lambda b: best_seconds(lambda: self._run(b), 0.5) / len(b))
+
+    def rate(self, seconds=0.3):
+        """Rows a second, kept up for that long."""
+        self._run(self._batch)
+        start, rows = time.perf_counter(), 0
+        while (spent := time.perf_counter() - start) < seconds:
+            rows += len(self._run(self._batch))
+        time.sleep(0.05)  # its threads spin for a while
+        return rows / spent
+
+    def share(self, run):
+        """The median over rounds of an attack's rate, over the better bare rate on either side.
+
+        A shared machine's speed drifts, so only neighbouring timings are compared.
+        """
+        after, shares = self.rate(), []
+        for _ in range(ROUNDS):
+            result, seconds = timed(run)
+            before, after = after, self.rate()
+            shares.append(result.total_queries / seconds / max(before, after))
+        return np.median(shares)
 
 
 def peers(folder):
@@ -42,14 +67,12 @@ def peers(folder):
     figures = []
     for name, spec in cases.reference().items():
         case, wanted = cases.task(name, None), len(spec["square_best"])
-        counts = case.run(0)
-        budget = int(min(counts[wanted - 1], case.budget))
-        found, ours = timed(lambda c=case, b=budget: c.run(0, budget=b))
+        budget = int(min(case.run(0)[wanted - 1], case.budget))
+        found, ours = timed(partial(case.run, 0, budget=budget))
         p_init = 0.3 if case.norm == "linf" else 0.05
         times = {
-            title: timed(lambda peer=peer, c=case, p=p_init: peer(c, p, 0))[1]
+            title: timed(partial(peer, case, p_init, 0))[1]
             for title, peer in (("pyautoattack", package_square), ("ART", art_square))
-            if title != "ART" or name in ("vanilla", "mnist")  # the two quickest tasks; ART is slow
         }
         figures.append(min(times.values()) / ours)
         detail = ", ".join(f"{title} {seconds:.1f} s" for title, seconds in times.items())
@@ -63,39 +86,29 @@ def peers(folder):
 
 
 def shares(folder):
-    """Every strategy on each model. Norms and types take turns, so that each meets each strategy."""
+    """Every strategy on each model, under both norms, on floats and on `uint8`."""
     models = {
         "cifar10_adv2_resnet4b": (model_path("cifar10_adv2_resnet4b"), 100, 601, "0.5"),
-        "ResNet-20 at 28 pixels": (networks.resnet20(folder / "a.onnx", 28), 16, 601, ""),
+        "ResNet-20 at 28 pixels": (networks.resnet20(folder / "a.onnx", 28), 16, 301, ""),
         "ResNet-18 at 224": (networks.resnet18(folder / "b.onnx", 224), 4, 64, "0.90"),
         "ResNet-18 at 299": (networks.resnet18(folder / "c.onnx", 299), 1, 128, "0.90"),
     }
-    for turn, (title, (path, count, budget, goal)) in enumerate(models.items()):
-        model, rates, bare = OnnxModel(path), {}, 0
-        floats = (
-            stand_in_images(model, count)
-            if turn
-            else as_floats(data_set("cifar10")[0][:count]).transpose(0, 3, 1, 2).copy()
-        )
-        for place, name in enumerate(strategies.names()):
-            norm, dtype = KINDS[(turn + place) % len(KINDS)]
-            images = np.rint(floats * 255).astype(dtype) if dtype == np.uint8 else floats
-            eps = 1 / 255 if norm == "linf" else 0.4 / 255 * floats[0].size ** 0.5
-            options = {
-                "eps": eps,
-                "norm": norm,
-                "strategy": name,
-                "device": "cpu",
-                "progress": False,
-            }
-            attack(model, images[:1], max_queries=2, **options)
-            result, seconds = timed(
-                lambda m=model, i=images, o=options, b=budget: attack(m, i, max_queries=b, **o)
-            )
-            rates[f"`{name}` {{:.2f}} ({norm}, {np.dtype(dtype)})"] = result.total_queries / seconds
-            bare = max(bare, bare_rate(path, floats)) if place % 3 == 0 else bare
-        cells = (cell.format(rate / bare) for cell, rate in rates.items())
-        yield f"share of the bare rate, {title}", ", ".join(cells), goal
+    for title, (path, count, budget, goal) in models.items():
+        model = OnnxModel(path)
+        floats = stand_in_images(model, count)
+        if title.startswith("cifar10"):
+            floats = as_floats(data_set("cifar10")[0][:count]).transpose(0, 3, 1, 2).copy()
+        bare, kinds = Bare(path, floats), (floats, np.rint(floats * 255).astype(np.uint8))
+        # So small that most searches last to their budget. Under L2 that is 0.4 of a grey level.
+        radii = {"linf": 1 / 255, "l2": 0.4 / 255 * floats[0].size ** 0.5}
+        for name in strategies.names():
+            cells = []
+            for (norm, eps), images in itertools.product(radii.items(), kinds):
+                run = partial(attack, model, eps=eps, norm=norm, strategy=name, device="cpu")
+                run(images[:1], max_queries=2, progress=False)
+                share = bare.share(partial(run, images, max_queries=budget, progress=False))
+                cells.append(f"{share:.2f} ({norm}, {images.dtype})")
+            yield f"share of the bare rate, {title}, `{name}`", ", ".join(cells), goal
 
 
 def interfaces(folder):

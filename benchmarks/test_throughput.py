@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.speed import bare_rate
+from benchmarks.speed import Bare
 from nattack_core import OnnxModel, attack
 from tests.support.models import as_floats
 from tests.support.shared_data import data_set, model_path
@@ -19,13 +19,17 @@ def test_share(shared, benchmark, report_share, name, strategy, dtype, norm, eps
     count, budget, goal = CASES[name]
     images, labels = data_set("cifar10")
     chosen = images[:count] if dtype == "uint8" else as_floats(images[:count])
-    model, bare = OnnxModel(model_path(name)), []
+    model, bare = (
+        OnnxModel(model_path(name)),
+        Bare(model_path(name), images[:256].transpose(0, 3, 1, 2)),
+    )
+    rates = []
     options = {"eps": eps, "norm": norm, "strategy": strategy, "device": "cpu"}
     attack(model, chosen[:2], max_queries=3, **options)
     result = benchmark.pedantic(
         lambda: attack(model, chosen, labels[:count], max_queries=budget, **options),
-        setup=lambda: bare.append(bare_rate(model_path(name), images.transpose(0, 3, 1, 2))),
+        setup=lambda: rates.append(bare.rate()),
         rounds=2,
     )
     assert result.total_queries > count * budget / 4
-    report_share(max(bare), result.total_queries / benchmark.stats["min"], goal)
+    report_share(max(rates), result.total_queries / benchmark.stats["min"], goal)

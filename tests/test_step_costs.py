@@ -52,6 +52,34 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
         assert uploaded < images[0].nbytes / 4
 
 
+@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_array_operations_do_not_grow_with_the_batch(simulation, monkeypatch, strategy, norm):
+    step, counts = Engine._step, []
+
+    def counted(engine):
+        DeviceArray.operations = 0
+        step(engine)
+        counts.append(DeviceArray.operations)
+
+    def most(count):
+        counts.clear()
+        attack(model, pictures(count, 3, 32, 32), max_queries=budget, **options)
+        return max(counts)
+
+    model, budget = Linear(3072), 1 + 2 * strategies.resolve(strategy).first_population
+    options = {"eps": 1e-3, "norm": norm, "strategy": strategy, "device": "cuda"}
+    monkeypatch.setattr(Engine, "_step", counted)
+    monkeypatch.setattr(RawModule, "threads", 1)
+    few, many = most(2), most(40 if budget < 10 else 4)
+    assert few <= 200
+    if strategy != "zoo" and (strategy, norm) != (
+        "square",
+        "l2",
+    ):  # baselines that loop over images
+        assert many <= few + 5  # a few run only when some row needs them
+
+
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA failure 2: out of memory")])
 def test_a_model_that_runs_out_of_memory_gets_smaller_batches(error):
     model, images, refused = Linear(64), pictures(70, 1, 8, 8), []

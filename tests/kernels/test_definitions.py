@@ -6,10 +6,11 @@ from PIL import Image
 
 from nattack_core.ball import Ball
 from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import CPU
 from nattack_core.kernels.finish import Feed, finish_l2
 from nattack_core.kernels.margin import margins
 from nattack_core.kernels.noise import keyed_bits
-from nattack_core.kernels.separable import upsample
+from nattack_core.kernels.separable import bilinear_weights, resizer, upsample
 from tests.support.models import as_floats, pictures
 
 
@@ -35,6 +36,18 @@ def test_l2_on_the_grid_uses_nearly_all_of_the_radius(shape, eps, direction):
     np.testing.assert_array_equal(rows, as_floats(ball.export(rows, images)))
     used = ball.distances(ball.export(rows, images), images) / ball.radius
     assert ((used >= 0.95) & (used <= 1)).all()
+
+
+@pytest.mark.parametrize(("large", "small"), [((299, 120), (48, 20)), ((1000, 3), (9, 3))])
+def test_a_resize_in_strips_equals_the_whole_product(large, small):
+    down, across = map(bilinear_weights, large, small)
+    resize, fine, coarse = (
+        resizer(CPU, large, small),
+        pictures(2, 3, *large),
+        pictures(2, 3, *small),
+    )
+    np.testing.assert_allclose(resize(coarse), down @ coarse @ across.T, 1e-5)
+    np.testing.assert_allclose(resize.transposed(fine), down.T @ fine @ across, 1e-5)
 
 
 def test_margins_by_hand():

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 SHIM = Path(__file__).with_name("cuda_shim.hpp")
+VIEWS = ("reshape", "ravel", "transpose", "empty", "empty_like")  # which launch nothing
 
 
 def kernel_names(code):
@@ -55,6 +56,7 @@ def _wrap(value):
 
 def _on_device(function):
     def call(*args, **kwargs):
+        DeviceArray.operations += getattr(function, "__name__", "") not in VIEWS
         with np.errstate(all="ignore"):
             return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
 
@@ -65,6 +67,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     device = types.SimpleNamespace(id=0)
     downloads: list = []  # noqa: RUF012 (the shape of every array that crossed to the host)
     uploads: list = []  # noqa: RUF012 (the bytes of every array that crossed from it)
+    operations = 0  # about the launches that CuPy would make for itself
 
     def __init__(self, values):
         self.values = values
@@ -82,9 +85,12 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return _on_device(value) if callable(value) else _wrap(value)
 
     def __getitem__(self, key):
-        return _wrap(self.values[_unwrap(key)])
+        part = self.values[_unwrap(key)]
+        DeviceArray.operations += not np.may_share_memory(part, self.values)
+        return _wrap(part)
 
     def __setitem__(self, key, value):
+        DeviceArray.operations += 1
         self.values[_unwrap(key)] = _unwrap(value)
 
     def __len__(self):
