@@ -39,8 +39,9 @@ def art_square(case, p_init, seed):
     from art.estimators.classification import BlackBoxClassifierNeuralNetwork
 
     predict, images = scores_of(case.model, case.images), case.floats().transpose(0, 3, 1, 2)
+    classes = predict(torch.tensor(images[:1])).shape[1]
     classifier = BlackBoxClassifierNeuralNetwork(
-        lambda x: predict(torch.tensor(x)).numpy(), images.shape[1:], 10, True, (0, 1)
+        lambda x: predict(torch.tensor(x)).numpy(), images.shape[1:], classes, True, (0, 1)
     )
     norm = np.inf if case.norm == "linf" else 2
     square = SquareAttack(

@@ -10,7 +10,7 @@ import numpy as np
 
 from nattack_core.kernels.device import HostArray
 
-CACHE_ELEMENTS = 100_000  # a few arrays of this many floats stay in a core's own cache
+CACHE_ELEMENTS = 200_000  # a few arrays of this many floats stay in the cache, and repay a call
 
 
 def pieces(stop: int, item_size: int, start: int = 0) -> list[slice]:
