@@ -111,31 +111,33 @@ def shares(folder):
             yield f"share of the bare rate, {title}, `{name}`", ", ".join(cells), goal
 
 
+def each_interface(path, images, eps, budget, out):
+    """images: NHWC. The command saves its run in `out`."""
+    run, options = plain_session(path), {"eps": eps, "max_queries": budget, "progress": False}
+    np.save(file := out.with_suffix(".npy"), images)
+    result, direct = timed(partial(attack, path, images, **options))
+    called = timed(
+        partial(attack, lambda x: run(x.transpose(0, 3, 1, 2).copy()), images, **options)
+    )
+    typed = command("run", path, file, "--eps", eps, "--max-queries", budget, "--out", out)
+    return (
+        f"{len(images):,} images of {images.shape[1]}², {result.total_queries:,} queries: "
+        "`attack`, a callable, `run --out`",
+        f"{direct:.2f} s, {called[1]:.2f} s, {typed[0]:.2f} s",
+        "",
+    )
+
+
 def interfaces(folder):
-    path = model_path("cifar10_adv2_resnet2b")
-    images, run = np.tile(data_set("cifar10")[0], (5, 1, 1, 1)), plain_session(path)
+    photos, path = data_set("imagenet")[0], model_path("imagenet_mobilenetv3_small")
+    for count, budget in ((1, 1000), (80, 100)):
+        yield each_interface(path, photos[:count], 1 / 255, budget, folder / f"photos{count}")
+    images, path = (
+        np.tile(data_set("cifar10")[0], (6, 1, 1, 1)),
+        model_path("cifar10_adv2_resnet2b"),
+    )
     for count, budget in ((1, 1000), (100, 200), (10_000, 6)):
-        chosen, options = images[1 : count + 1], {"eps": 2 / 255, "max_queries": budget}
-        np.save(file := folder / f"{count}.npy", chosen)
-        result, direct = timed(lambda c=chosen, o=options: attack(path, c, **o))
-        called = timed(
-            lambda c=chosen, o=options: attack(
-                lambda x: run(x.transpose(0, 3, 1, 2).copy()), c, **o
-            )
-        )[1]
-        typed = command(
-            "run",
-            path,
-            file,
-            "--eps",
-            "2/255",
-            "--max-queries",
-            budget,
-            "--out",
-            folder / f"run{count}",
-        )[0]
-        title = f"{len(chosen):,} images, {result.total_queries:,} queries: `attack`, a callable, `run --out`"
-        yield title, f"{direct:.2f} s, {called:.2f} s, {typed:.2f} s", ""
+        yield each_interface(path, images[1 : count + 1], 2 / 255, budget, folder / f"run{count}")
     saved = folder / "run10000"
     yield (
         "`load_run` with all examples, of that last run",
