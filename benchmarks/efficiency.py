@@ -53,6 +53,10 @@ class Benchmark:
         label = "-".join([name, f"auto-seed{seed}", *(f"{k}{v}" for k, v in options.items())])
         return self.kept(label, lambda: case.run(seed, **options))
 
+    def over_seeds(self, name, case, theirs, **options):
+        runs = (self.ours(name, case, seed, **options) for seed in range(self.options.seeds))
+        return geometric_mean([speedup(theirs, run, case.budget) for run in runs])
+
     def package(self, name, case, p_inits=P_INITS):
         """At each rank, the best of the settings."""
         from benchmarks.peers import package_square
@@ -65,12 +69,11 @@ class Benchmark:
     def tasks(self):
         figures = []
         for name, case, square in self.each_task():
-            runs = [self.ours(name, case, seed) for seed in range(self.options.seeds)]
-            ratios = [speedup(square, run, case.budget) for run in runs]
-            figures.append(geometric_mean(ratios))
-            theirs = np.append(square, np.full(len(runs[0]) - len(square), np.inf))
-            self.panels[name] = {"auto": runs[0], "best-tuned Square": theirs}, case.budget
-            detail = f"broken {np.isfinite(runs[0]).sum()}"
+            figures.append(self.over_seeds(name, case, square))
+            ours = self.ours(name, case)
+            theirs = np.append(square, np.full(len(ours) - len(square), np.inf))
+            self.panels[name] = {"auto": ours, "best-tuned Square": theirs}, case.budget
+            detail = f"broken {np.isfinite(ours).sum()}"
             yield f"speed-up, {name}", f"{figures[-1]:.2f} ({detail}, Square {len(square)})", "2.5"
         yield "speed-up, geometric mean", f"{geometric_mean(figures):.2f}", "4"
 
@@ -85,9 +88,8 @@ class Benchmark:
 
     def uint8(self):
         for name, case, square in self.each_task():
-            floats = [self.ours(name, case, seed) for seed in range(self.options.seeds)]
-            usual = geometric_mean([speedup(square, run, case.budget) for run in floats])
-            ratio = speedup(square, self.ours(name, case, uint8=True), case.budget) / usual
+            usual = self.over_seeds(name, case, square)
+            ratio = self.over_seeds(name, case, square, uint8=True) / usual
             yield f"speed-up on uint8 over float, {name}", f"{ratio:.2f}", "0.9 to 1.1"
 
     def unseen(self):
@@ -100,7 +102,7 @@ class Benchmark:
             models.append((name, cases.photo_case(model, options.images, options.photos)))
         for name, case in models:
             ours, theirs = self.ours(name, case), self.package(name, case)
-            figures.append(speedup(theirs, ours, case.budget))
+            figures.append(self.over_seeds(name, case, theirs))
             if not self.reference:
                 self.panels[name] = {"auto": ours, "best-tuned Square": theirs}, case.budget
             counts = f"broken {np.isfinite(ours).sum()} of {len(ours)}, Square {np.isfinite(theirs).sum()}"
@@ -115,9 +117,7 @@ class Benchmark:
         from benchmarks.peers import reachable_by_pgd
 
         case = cases.task("vanilla", self.options.threads).aimed().rows(slice(60))
-        ratio = speedup(
-            self.package("aimed-vanilla", case), self.ours("aimed-vanilla", case), case.budget
-        )
+        ratio = self.over_seeds("aimed-vanilla", case, self.package("aimed-vanilla", case))
         yield "speed-up, targeted, vanilla", f"{ratio:.2f}", "3"
         for name in ("vanilla", "robust-small", "mnist"):
             case = (
