@@ -20,7 +20,7 @@ LEAST_EXAMPLES, MOST_EXAMPLES = 20, 50_000
 SEED_SIDE = 32
 OFFSET_RMS = 0.1  # at mid-grey; that of the random start which the regressor replaces
 _WIDTH, _BATCH = 48, 32
-_UNSIGNED = 5  # the weight, beside the cosine to an example, of its square
+_UNSIGNED = 50  # the weight, beside the cosine to an example, of its square
 _LEAST_SLOPE = 0.4  # of the tanh, over its steepest; a pixel near 0 or 1 would need a vast offset
 
 

@@ -11,6 +11,9 @@ from nattack_core.training import learn_init
 from tests.support.models import as_floats, plain_session
 from tests.support.shared_data import DATA, data_set, model_path
 
+# What a regressor learns varies with the run that teaches it. Its loss was chosen on other seeds.
+LESSON_SEEDS = (5, 6, 7)
+
 
 def resnet(count):
     """The model, and the first test images that it gets right."""
@@ -45,14 +48,17 @@ def distributions(size, out):
 
 
 def regressor(size, out):
-    """It learns from a run of `auto` on training images, and is tried on test images."""
+    """Each learns from a run of `auto` on training images, and is tried on test images."""
     taught, tried = size.regressor
     model, images, labels = resnet(tried)
-    if not (init := out / "init.onnx").exists():
-        with np.load(DATA / "cifar10_train.npz") as data:
-            lessons = data["images"][:taught], data["labels"][:taught]
-        attack(model, *lessons, max_queries=1000, run_dir=out / "lessons")
-        learn_init(out / "lessons", init)
+    starts = {"usual": None}
+    for seed in LESSON_SEEDS:
+        starts[f"regressor {seed}"] = init = out / f"init{seed}.onnx"
+        if not init.exists():
+            with np.load(DATA / "cifar10_train.npz") as data:
+                lessons = data["images"][:taught], data["labels"][:taught]
+            attack(model, *lessons, max_queries=1000, seed=seed, run_dir=out / f"lessons{seed}")
+            learn_init(out / f"lessons{seed}", init)
     budget = size.plain[1]
     searches = {
         "`nattack-paper`": ("nattack-paper", 10 * budget),
@@ -61,11 +67,11 @@ def regressor(size, out):
     }
     yield "Search", "Budget", "Start", "Broken", "Mean queries", "Median", "Seconds an image"
     for title, (strategy, most) in searches.items():
-        for start in (None, init):
+        for start, init in starts.items():
             began = time.process_time()
-            result = attack(model, images, labels, strategy=strategy, max_queries=most, init=start)
+            result = attack(model, images, labels, strategy=strategy, max_queries=most, init=init)
             yield (
-                title, f"{most:,}", "regressor" if start else "usual",
+                title, f"{most:,}", start,
                 f"{result.success.sum()} of {len(images)}",
                 f"{result.queries.mean():,.1f}", f"{np.median(result.queries):,.0f}",
                 f"{(time.process_time() - began) / len(images):.2g}",
