@@ -121,7 +121,7 @@ def each_interface(path, images, eps, budget, out):
     )
     typed = command("run", path, file, "--eps", eps, "--max-queries", budget, "--out", out)
     return (
-        f"{len(images):,} images of {images.shape[1]}², {result.total_queries:,} queries: "
+        f"{len(images):,} × {images.shape[1]}², {result.total_queries:,} queries: "
         "`attack`, a callable, `run --out`",
         f"{direct:.2f} s, {called[1]:.2f} s, {typed[0]:.2f} s",
         "",

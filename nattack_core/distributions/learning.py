@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nattack_core import strategies
 from nattack_core.adapters.arrays import adopt
 from nattack_core.adapters.images import to_pixels
 from nattack_core.adapters.pictures import Framing, Size
@@ -19,7 +20,6 @@ from nattack_core.errors import InputError
 from nattack_core.job import Job
 from nattack_core.kernels.device import CPU, to_host
 from nattack_core.problem import Problem, pose
-from nattack_core.strategies.auto import Auto
 from nattack_core.strategies.base import Strategy
 
 MEASURING_DRAWS = 200
@@ -64,7 +64,7 @@ def learn_distribution(
             f"the images have {values:,} values, over {MAX_VALUES:,}; give fewer at once"
         )
     ball = Ball.of(eps, norm, images.dtype, values // len(images))
-    job = Job(ball, Auto(), budget - draws, seed, None, problem.keys)
+    job = Job(ball, strategies.resolve("auto"), budget - draws, seed, None, problem.keys)
     first = solve(problem, job, [ball], progress)
 
     clean = images.read(problem.keys, CPU)
