@@ -84,11 +84,8 @@ class Engine:
             self.originals[at], slots.clean[at] = originals, to_pixels(originals)
             if self.predict_offsets:
                 self.predict_offsets(slots.offset, free, slots.clean[at])
-            slots.image[free], slots.key[free] = (
-                images,
-                keyed_bits(self.job.seed, self.problem.keys[images]),
-            )
-            slots.asked[free], slots.steps[free] = 0, 0
+            slots.image[free], slots.asked[free], slots.steps[free] = images, 0, 0
+            slots.key[free] = keyed_bits(self.job.seed, self.problem.keys[images])
             slots.goal[free], slots.clean_scores[free] = self.problem.goal[images], scores
             slots.clean_margin[free] = self.ledger.clean_margin[images]
             with own_arithmetic():

@@ -86,6 +86,7 @@ def _fit(images: HostArray, moves: HostArray, epochs: int, seed: int) -> list[li
     pixels, wanted = torch.tensor(images), torch.tensor(moves / (moves.std() + 1e-12)).flatten(1)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=len(order) + 4)
+    agreement = 0.0
     for rows in order:
         optimiser.zero_grad()
         cosines = nn.functional.cosine_similarity(
@@ -95,7 +96,11 @@ def _fit(images: HostArray, moves: HostArray, epochs: int, seed: int) -> list[li
         (-(cosines + _UNSIGNED * cosines**2).mean()).backward()
         optimiser.step()
         schedule.step()
-    return [[values.detach().numpy() for values in layer.parameters()] for layer in convolutions]
+        agreement += 0.05 * (cosines.mean().item() - agreement)
+    layers = [[values.detach().numpy() for values in layer.parameters()] for layer in convolutions]
+    if agreement < 0:  # the square can settle on the examples' opposite
+        layers[-1] = [-values for values in layers[-1]]
+    return layers
 
 
 def _graph(
