@@ -47,8 +47,8 @@ def _strips(matrix: HostArray, count: int) -> list[tuple[slice, slice]]:
     """Runs of rows, each with the columns that it uses. A resize then skips most of its zeros."""
     strips = []
     for rows in np.array_split(np.arange(len(matrix)), min(count, len(matrix))):
-        used = matrix[rows].nonzero()[1]
-        strips.append((slice(rows[0], rows[-1] + 1), slice(used.min(), used.max() + 1)))
+        used = np.flatnonzero(matrix[rows].any(axis=0)).tolist() or [0]
+        strips.append((slice(rows[0], rows[-1] + 1), slice(used[0], used[-1] + 1)))
     return strips
 
 

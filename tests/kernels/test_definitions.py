@@ -62,3 +62,9 @@ def test_keyed_bits_differ_with_each_key_and_its_place():
     bits = keyed_bits(*keys)
     assert len(set(bits.tolist())) == 8000
     assert abs((bits & 1).mean() - 0.5) < 0.03
+
+
+def test_a_resize_may_shrink_so_much_that_whole_strips_go_unused():
+    planes = pictures(2, 1, 512, 512)
+    down = bilinear_weights(2, 512)
+    np.testing.assert_allclose(upsample(planes, (2, 2)), down @ planes @ down.T, 1e-5)
