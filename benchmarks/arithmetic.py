@@ -3,19 +3,16 @@
 python -m benchmarks.arithmetic
 """
 
-import time
-
 from benchmarks import cases
-from benchmarks.timing import seconds_in
+from benchmarks.timing import seconds_in, timed
 from nattack_core.adapters.session import Session
 
 
 def own_share(case):
     case.run(0, budget=2, device="cpu")  # builds the sessions and the tables
     with seconds_in((Session, "run")) as in_model:
-        start = time.perf_counter()
-        case.run(0, device="cpu")
-        return 1 - sum(in_model) / (time.perf_counter() - start)
+        _, whole = timed(case.run, 0, device="cpu")
+    return 1 - sum(in_model) / whole
 
 
 if __name__ == "__main__":

@@ -7,13 +7,12 @@ import argparse
 import importlib.util
 import itertools
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import algorithm1, networks
-from benchmarks.timing import best_seconds, print_table, seconds_in
+from benchmarks.timing import best_seconds, print_table, seconds_in, timed
 from nattack_core import OnnxModel, attack
 from nattack_core.check import stand_in_images
 from nattack_core.kernels import bank, finish, margin, nes, noise, paint
@@ -32,11 +31,9 @@ def shares(device, seconds, folder):
             yield f"share of the bare rate, {name}, `{strategy}`", f"{rates.share:.2f}", goal
         budget = int(np.clip(rates.bare * seconds / 20, 8, 5000))
         images = stand_in_images(model, int(np.clip(4 * rates.bare * seconds / budget, 2, 1000)))
-        start = time.perf_counter()
-        result = attack(
-            model, images, eps=4 / 255, max_queries=budget, device=device.name, progress=False
-        )
-        share = result.total_queries / (time.perf_counter() - start) / rates.bare
+        options = {"eps": 4 / 255, "max_queries": budget, "device": device.name, "progress": False}
+        result, whole = timed(attack, model, images, **options)
+        share = result.total_queries / whole / rates.bare
         detail = f"{result.success.sum()} of {len(images)} broken"
         yield f"the same over a whole run of `auto`, {name}", f"{share:.2f} ({detail})", "0.7"
 
@@ -110,18 +107,10 @@ def own_work(device, seconds, folder):
         steps = max(1, int(seconds / min(theirs.values()) / algorithm1.SAMPLES / len(images)))
         for budget in (301, 1 + 300 * steps):  # the first builds the tables
             # A callable's rows are copied for it, which is no work of the search's.
+            options = {"strategy": "nattack-paper", "max_queries": budget, "progress": False}
             with seconds_in((Oracle, "_call")) as in_model:
-                start = time.perf_counter()
-                result = attack(
-                    model,
-                    device.put(images),
-                    strategy="nattack-paper",
-                    max_queries=budget,
-                    progress=False,
-                )
-                ours = (
-                    time.perf_counter() - start - sum(in_model) * (not device.is_gpu)
-                ) / result.total_queries
+                result, whole = timed(attack, model, device.put(images), **options)
+            ours = (whole - sum(in_model) * (not device.is_gpu)) / result.total_queries
         for name, cost in theirs.items():
             figure = f"{cost / ours:.1f} ({cost * 1e6:.3g} µs, {ours * 1e6:.3g} µs)"
             yield (

@@ -6,13 +6,12 @@ python -m benchmarks.runs [PART ...]
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import command, print_table, seconds_in
+from benchmarks.timing import command, print_table, seconds_in, timed
 from nattack_core import OnnxModel, attack
 from nattack_core.runs import saving
 from tests.support.models import as_floats, linear_graph, weights
@@ -43,16 +42,9 @@ def saving_share(folder):
     saved = [(saving, "_open"), *((saving.SavedBook, name) for name in ("begin", "enter", "end"))]
     for name, pixels in (("uint8", images), ("float32", as_floats(images))):
         for levels, count in ((8, 2000), (4, 300)):
+            options = {"eps": levels / 255, "run_dir": folder / f"{name}-{levels}"}
             with seconds_in(*saved) as spent:
-                start = time.perf_counter()
-                attack(
-                    model,
-                    pixels[:count],
-                    labels[:count],
-                    eps=levels / 255,
-                    run_dir=folder / f"{name}-{levels}",
-                )
-                whole = time.perf_counter() - start
+                _, whole = timed(attack, model, pixels[:count], labels[:count], **options)
             yield (
                 f"saving, {count:,} {name} images at {levels}/255",
                 f"{sum(spent) / whole:.1%} of {whole:.0f} s",

@@ -15,18 +15,13 @@ from PIL import Image
 
 from benchmarks import cases, networks
 from benchmarks.efficiency import geometric_mean
-from benchmarks.timing import best_seconds, command, print_table
+from benchmarks.timing import best_seconds, command, print_table, timed
 from nattack_core import OnnxModel, attack, learn_distribution, load_run, strategies
 from nattack_core.check import stand_in_images
 from tests.support.models import as_floats, plain_session
 from tests.support.shared_data import data_set, model_path
 
 ROUNDS = 3
-
-
-def timed(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 class Bare:

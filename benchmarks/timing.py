@@ -7,12 +7,18 @@ import time
 from unittest import mock
 
 
+def timed(function, *arguments, **options):
+    """What the call returns, and its wall seconds."""
+    start = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - start
+
+
 @contextlib.contextmanager
 def seconds_in(*functions):
     """A list that gains the wall time of each call of these (owner, name) functions."""
     spent = []
 
-    def timed(function):
+    def clocked(function):
         def call(*arguments, **options):
             start = time.perf_counter()
             try:
@@ -24,7 +30,7 @@ def seconds_in(*functions):
 
     with contextlib.ExitStack() as stack:
         for owner, name in functions:
-            stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+            stack.enter_context(mock.patch.object(owner, name, clocked(getattr(owner, name))))
         yield spent
 
 

@@ -49,8 +49,8 @@ def paint(target: Array, source: Array, sources: HostArray, batch: Batch, stroke
     down, across, start = strokes.waves.astype(np.uint16).T[:, :, None, None]
     indices, windows = batch.slot_of_row.tolist(), strokes.windows.tolist()
     for some in pieces(batch.rows, channels * height * width):
-        tall, wide = strokes.windows[some, 2:].max(axis=0).tolist()
-        phase = (steps[:tall, None] * down[some] + start[some]) + steps[:wide] * across[some]
+        tallest, widest = strokes.windows[some, 2:].max(axis=0).tolist()
+        phase = (steps[:tallest, None] * down[some] + start[some]) + steps[:widest] * across[some]
         signs = (phase.view(np.int16) >> 15 | 1).astype(np.float32)
         stripes = signs[:, None] * strokes.colours[some, :, None, None]
         for index, (top, left, tall, wide), own in zip(

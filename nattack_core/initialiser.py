@@ -60,6 +60,6 @@ class Initialiser:
             )
             ones = np.ones(count, np.float32)
             table = nes.Seeds(seeds.ravel(), starts, ones, (size[0], size[1]))
-            nes.update(out, Batch(slots, ones), table, device.put(ones), keep=0 * ones, rate=ones)
+            nes.update(out, Batch(slots), table, device.put(ones), keep=0 * ones, rate=ones)
 
         return predict

@@ -33,7 +33,7 @@ class Prior:
         """All that was learned, in force from the first step."""
         return Prior({name: table[-1:] for name, table in self.tables.items()})
 
-    def stage(self, name: str, steps: HostArray) -> HostArray:
+    def stage(self, name: str, steps: HostArray | int) -> HostArray:
         """The entry of a table that is in force at each of `steps`."""
         return np.asarray(STAGES[: len(self.tables[name])].searchsorted(steps, "right") - 1)
 

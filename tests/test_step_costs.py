@@ -73,10 +73,8 @@ def test_array_operations_do_not_grow_with_the_batch(simulation, monkeypatch, st
     monkeypatch.setattr(RawModule, "threads", 1)
     few, many = most(2), most(40 if budget < 10 else 4)
     assert few <= 200
-    if strategy != "zoo" and (strategy, norm) != (
-        "square",
-        "l2",
-    ):  # baselines that loop over images
+    loops_over_images = strategy == "zoo" or (strategy, norm) == ("square", "l2")
+    if not loops_over_images:
         assert many <= few + 5  # a few run only when some row needs them
 
 

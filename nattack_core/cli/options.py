@@ -108,7 +108,7 @@ model = stacked(
     click.option("--input", help="The input that takes the image, if there are several."),
     click.option("--output", help="The output that holds the scores, if there are several."),
     click.option("--constant", type=CONSTANT, multiple=True, help="A value for another input."),
-    click.option("--threads", type=int, help="CPU threads for the model; all cores by default."),
+    click.option("--threads", type=int, help="CPU threads; by default, the cores available."),
     device,
     _builds_model,
 )

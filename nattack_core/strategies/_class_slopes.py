@@ -12,7 +12,6 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.prior import STAGES
 from nattack_core.strategies._covariance import Covariance
 from nattack_core.strategies.base import Slots, Task
 
@@ -88,5 +87,5 @@ class ClassSlopes:
             slopes /= np.float32(slots.task.pixel_radius)  # so that they serve any radius
             slots.learn(_NAME, to_host(slopes))
             # By way of what is stored, so that a resumed run has the very same numbers.
-            stage = int(STAGES.searchsorted(slots.pilot_step + 1))
+            stage = int(slots.prior.stage(_NAME, slots.pilot_step + 1))
             self._table[stage:] = self._covariance.as_first_field(slopes)

@@ -178,7 +178,7 @@ class Guided(Strategy[GuidedState]):
         if slots.pilot_step is not None:
             if state.common:
                 first = slice(state.covariance.plain_size)
-                stage = int(slots.prior.stage(_SHARES, slots.steps[batch.slots[0]]))
+                stage = int(slots.prior.stage(_SHARES, slots.pilot_step))
                 variances = state.variances[stage, first]
                 state.common.learn(slots, batch, moves[:, first], variances, answer.scores, lowest)
             self._refit(state, slots, batch, state.covariance.energies(moves), surprises)
