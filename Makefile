@@ -1,11 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# uv finds the Python that .python-version names, or downloads it. Without uv, PYTHON installs one.
+OWN_UV = build/uv/bin/uv
+UV ?= $(if $(shell command -v uv),uv,$(OWN_UV))
+UV_SETUP = $(filter $(OWN_UV),$(UV))
+INSTALL = $(UV) pip install --quiet --python $(BIN)/python
 # What runs the GPU checks. Offline, with CuPy already installed: make test-gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python
+GPU_TESTS = tests/kernels tests/test_on_gpu.py
+HOST_PYTHON ?= 3.12
 GPU_SETUP = $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.gpu)
 
-.PHONY: demo test lint test-gpu bench
+.PHONY: demo test lint test-gpu test-gpu-host test-extras bench
 
 demo: $(VENV)/.base
 	$(BIN)/nattack demo
@@ -23,23 +30,40 @@ lint: $(VENV)/.dev
 		--cache-dir ../../.mypy_cache -p nattack_core
 
 test-gpu: $(GPU_SETUP)
-	$(GPU_PYTHON) -m pytest --gpu tests/kernels tests/test_on_gpu.py
+	$(GPU_PYTHON) -m pytest --gpu $(GPU_TESTS)
 	$(GPU_PYTHON) -m benchmarks.engine
+
+# GPU hosts have older versions than the package asks for. This imports the GPU checks, and runs
+# some on the simulated GPU, under those versions and with the package not installed.
+test-gpu-host: | $(UV_SETUP)
+	$(UV) venv --quiet --allow-existing --no-project --python $(HOST_PYTHON) build/gpu-host
+	$(UV) pip install --quiet --python build/gpu-host/bin/python --group gpu-host
+	build/gpu-host/bin/python -m benchmarks.engine --help
+	build/gpu-host/bin/python -m pytest -q $(GPU_TESTS) -k "auto or onnx"
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m pytest benchmarks/test_throughput.py
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# Some tests skip without PyTorch or CuPy, which are large. Neither needs a GPU here.
+test-extras: $(VENV)/.dev
+	$(INSTALL) -e ".[train]" --group cupy
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e .
+# Inside the checkout, pyenv's python3 obeys .python-version, and fails if it lacks that version.
+$(OWN_UV):
+	cd / && $(PYTHON) -m venv "$(CURDIR)/build/uv"
+	build/uv/bin/python -m pip install --quiet uv
+
+$(BIN)/python: | $(UV_SETUP)
+	$(UV) venv --quiet --seed $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python $(UV_SETUP)
+	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
+$(VENV)/.dev: pyproject.toml | $(BIN)/python $(UV_SETUP)
+	$(INSTALL) -e ".[dev]"
 	touch $@
 
-$(VENV)/.gpu: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev,gpu]"
+$(VENV)/.gpu: pyproject.toml | $(BIN)/python $(UV_SETUP)
+	$(INSTALL) -e ".[dev,gpu]"
 	touch $@

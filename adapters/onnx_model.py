@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from nattack_core.errors import InputError
 from nattack_core.kernels.device import Array, Device, HostArray
 from nattack_core.kernels.finish import Feed
 
-Numbers = float | Sequence[float]
+type Numbers = float | Sequence[float]
 
 
 class OnnxModel:
@@ -71,6 +71,7 @@ class OnnxModel:
             self.feed = dataclasses.replace(self.feed, scale=255.0)
         self._sessions: dict[tuple[Any, ...], Session] = {}
 
+    @override
     def __repr__(self) -> str:
         return f"OnnxModel({str(self.path)!r})"
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Port:
             value.name, _NUMPY_NAMES.get(kind, kind), axes if tensor.HasField("shape") else None
         )
 
+    @override
     def __str__(self) -> str:
         axes = ", ".join(str(axis or "any") for axis in self.shape or ())
         return f"{self.name!r} ({self.type}{f' [{axes}]' if axes else ''})"

@@ -27,7 +27,7 @@ _UPRIGHT = {
     7: "TRANSVERSE", 8: "ROTATE_90",
 }  # fmt: skip
 
-Size = int | tuple[int, int]
+type Size = int | tuple[int, int]
 
 
 @dataclass(frozen=True)

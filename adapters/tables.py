@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nattack_core.errors import InputError, one_line
 
-Row = tuple[int, list[str]]  # line number, cells
+type Row = tuple[int, list[str]]  # line number, cells
 
 
 def read_text(path: Path) -> str:

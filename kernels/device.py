@@ -8,13 +8,13 @@ import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-Array: TypeAlias = Any  # a NumPy or a CuPy array; CuPy ships no types
-HostArray: TypeAlias = npt.NDArray[Any]
+type Array = Any  # a NumPy or a CuPy array; CuPy ships no types
+type HostArray = npt.NDArray[Any]
 
 
 class NoGpuError(RuntimeError):

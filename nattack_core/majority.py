@@ -15,7 +15,9 @@ EXAMPLE_SHARE = 0.55
 _HOPELESS = 0.1  # evidence under which an attempt is dropped; dropping adds no risk
 _ALTERNATIVES = np.array([0.61, 0.68, 0.78, 0.88, 0.97])
 
-Draw = Callable[[HostArray], HostArray]  # indices of the open cases to one fresh yes or no each
+type Draw = Callable[
+    [HostArray], HostArray
+]  # indices of the open cases to one fresh yes or no each
 
 
 def evidence(yes: HostArray, no: HostArray, share: float) -> HostArray:

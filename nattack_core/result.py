@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -69,7 +69,8 @@ class Result:
     @property
     def queries_to_success(self) -> HostArray:
         """Sorted, over the images that were right to begin with; infinite where not broken."""
-        return np.sort(np.where(self.success, self.queries, np.inf)[self.clean_correct])
+        counts: HostArray = np.where(self.success, self.queries, np.inf)[self.clean_correct]
+        return np.sort(counts)
 
     @property
     def clean_accuracy(self) -> float:
@@ -120,6 +121,7 @@ class Result:
             summary["curve"] = [{name: point[name] for name in varying} for point in points]
         return summary
 
+    @override
     def __repr__(self) -> str:
         from nattack_core.report.words import facts, headline
 

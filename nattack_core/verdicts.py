@@ -65,7 +65,7 @@ def _best_class(scores: HostArray, reject: int | None) -> HostArray:
 def standing(scores: HostArray, labels: HostArray) -> HostArray:
     """1 where one evaluation is right, -1 where it is strictly wrong, 0 for a lost tie, or NaN."""
     lead = np.sign(margins(scores, labels, False, None))
-    return np.where((lead == 0) & (scores.argmax(axis=1) == labels), 1, lead)
+    return np.asarray(np.where((lead == 0) & (scores.argmax(axis=1) == labels), 1, lead))
 
 
 def _judge_once(problem: Problem, ledger: Ledger, images: HostArray, scores: HostArray) -> None:

@@ -7,14 +7,14 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import click
 
 from nattack_core import errors
 from nattack_core.adapters.onnx_model import OnnxModel
 
-Command = Callable[..., Any]
+type Command = Callable[..., Any]
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
 
 
@@ -24,6 +24,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
     def __init__(self, name: str, parse: Callable[[str], Any], example: str) -> None:
         self.name, self._parse, self._example = name, parse, example
 
+    @override
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value) if isinstance(value, str) else value

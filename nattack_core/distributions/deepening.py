@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 
@@ -35,22 +36,27 @@ class Deepening(Strategy[DeepeningState]):
     sigmas: HostArray
 
     @property
+    @override
     def first_population(self) -> int:
         return _POPULATION
 
+    @override
     def allocate(self, slots: Slots) -> DeepeningState:
         return DeepeningState(slots.zeros(), slots.zeros(1).ravel())
 
+    @override
     def start(self, state: DeepeningState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         put, unit = slots.task.device.put, np.float32(STRETCH * slots.task.pixel_radius)
         state.mean[put(new)], state.spread[put(new)] = put(self.means[slots.image[new]] / unit), 0
 
+    @override
     def ask(self, state: DeepeningState, slots: Slots, batch: Batch, out: Array) -> None:
         unit = STRETCH * slots.task.pixel_radius
         scales = self.sigmas[slots.image[batch.slot_of_row]] / unit
         state.seeds = white_seeds(slots, batch, slots.task.shape[1:], scales)
         nes.sample(out, batch, state.seeds, state.mean, unit)
 
+    @override
     def tell(self, state: DeepeningState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.seeds is not None
         task, at, images = slots.task, slots.task.device.put(batch.slots), slots.image[batch.slots]
@@ -72,6 +78,7 @@ class Learner(Engine):
         self._needed = int(np.clip(4 / max(1 - share, 1e-9), 2 * _POPULATION, 1000))
         self._draws, self._failures = np.zeros((2, len(self.problem.images)), np.int64)
 
+    @override
     def _judge(self, batch: Batch, rows: Array, inside: HostArray, best: HostArray) -> None:
         assert isinstance(self.strategy, Deepening)
         images = self.slots.image[batch.slots]

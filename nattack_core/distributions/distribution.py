@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -116,6 +116,7 @@ class Distribution:
             "total_queries": self.total_queries,
         }
 
+    @override
     def __repr__(self) -> str:
         facts = self.summary()
         wrong = (

@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 from nattack_core.kernels.device import HostArray
 from nattack_core.report.statistics import success_curve
 
-Curves = Mapping[
+type Curves = Mapping[
     str, HostArray
 ]  # by name, sorted queries to success; infinite where there was none
 

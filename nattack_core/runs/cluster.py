@@ -8,7 +8,7 @@ import dataclasses
 import logging
 import math
 import warnings
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class Cluster(contextlib.ExitStack):
             raise InputError(f"client is a {type(client).__name__}; give a dask.distributed.Client")
         return cls(workers, scheduler, client, device, batch_size)
 
+    @override
     def __enter__(self) -> Cluster:
         if self._scheduler is not None:
             self._connect(self._scheduler)

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Parcel:
             self.files = {name: path.read_bytes() for name, path in model.files.items()}
         self._opened: dict[int, tuple[Oracle, Any]] = {}
 
+    @override
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_opened": {}}
 

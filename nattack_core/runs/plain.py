@@ -13,7 +13,7 @@ from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 from nattack_core.runs.setup import Setup
 
-Scorer = Callable[[HostArray], HostArray]
+type Scorer = Callable[[HostArray], HostArray]
 
 
 def plain_scorer(model: OnnxModel | Callable[[Any], Any], setup: Setup) -> Scorer:

@@ -13,7 +13,7 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -141,6 +141,7 @@ class SavedBook(Book):
             self.folder.journal.append(event)
         self.folder.note(event)
 
+    @override
     def begin(self, budget: int, strategy: str, randomised: bool) -> None:
         changed = (budget, randomised) != (self.budget, self.randomised)
         if changed or self.unfinished:
@@ -152,6 +153,7 @@ class SavedBook(Book):
             })  # fmt: skip
         super().begin(budget, strategy, randomised)
 
+    @override
     def enter(self, level: int, delivery: Delivery) -> None:
         path, files, records = self.folder.path, self.folder.files, delivery.findings.records
         columns = {name: records[name].tolist() for name in RECORD.names or ()}

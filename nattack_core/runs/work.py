@@ -25,8 +25,8 @@ class Delivery:
     pilot_cut: bool = False  # the budget cut it short, so a larger one would learn another prior
 
 
-Deliver = Callable[[Delivery], None]
-Crew = Callable[[Problem, Job, Deliver], None]
+type Deliver = Callable[[Delivery], None]
+type Crew = Callable[[Problem, Job, Deliver], None]
 
 
 def work(problem: Problem, job: Job, deliver: Deliver) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 import numpy as np
 
@@ -62,13 +62,16 @@ class Auto(Strategy[AutoState]):
     patience: int = 512
     hopeless: float = 12.0
 
+    @override
     def suited_to(self, task: Task) -> Strategy[Any]:
         return Averaging() if task.randomised else self
 
+    @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         tables = {k: v for member in MEMBERS for k, v in member.initial_prior(task).items()}
         return {**tables, "noise_harm": np.zeros(1)}
 
+    @override
     def allocate(self, slots: Slots) -> AutoState:
         table = slots.capacity, len(MEMBERS)
         asked, views = np.zeros(table, np.int64), [copy.copy(slots) for _ in MEMBERS]
@@ -84,6 +87,7 @@ class Auto(Strategy[AutoState]):
             turn=np.zeros(slots.capacity, np.int64),
         )
 
+    @override
     def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         state.asked[new], state.age[new] = 0, 0
         state.turn[new] = GUIDED if _is_small(slots.task) else WAVES
@@ -106,12 +110,14 @@ class Auto(Strategy[AutoState]):
             state.lowest[new, index] = slots.clean_margin[new]
             state.curves[new, index] = slots.clean_margin[new, None]
 
+    @override
     def population(self, state: AutoState, slots: Slots, live: HostArray) -> HostArray:
         sizes = np.zeros(len(live), np.int64)
         for _, member, own, view, mask in self._members(state, slots, live):
             sizes[mask] = member.population(own, view, live[mask])
         return sizes
 
+    @override
     def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> None:
         device = slots.task.device
         for _, member, own, view, mask in self._members(state, slots, batch.slots):
@@ -123,6 +129,7 @@ class Auto(Strategy[AutoState]):
             member.ask(own, view, part, rows)
             out[device.put(batch.per_row(mask).nonzero()[0])] = rows
 
+    @override
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
         for _, member, own, view, mask in self._members(state, slots, batch.slots):
             if mask.all():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, override
 
 import numpy as np
 
@@ -58,21 +58,26 @@ class Averaging(Strategy[AveragingState]):
     cells: tuple[int, ...] = (4, 2)
 
     @property
+    @override
     def first_population(self) -> int:
         return 32
 
+    @override
     def population(self, state: AveragingState, slots: Slots, live: HostArray) -> HostArray:
         return growing(slots.asked[live], self.first_population, per=16)
 
+    @override
     def allocate(self, slots: Slots) -> AveragingState:
         return AveragingState(slots.zeros(), slots.zeros(), slots.zeros(1).ravel(), slots.zeros())
 
+    @override
     def start(self, state: AveragingState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         at = slots.task.device.put(new)
         state.descent[at], state.candidate[at], state.spread[at] = 0, 0, 0
         if slots.offset is not None:  # worth about as much as a hundred probes
             state.descent[at] = 5 * slots.first_direction(new)
 
+    @override
     def ask(self, state: AveragingState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         probes: HostArray = batch.rank_of_row >= 2
         draws, amplitude = slots.draw_numbers(batch), 2 * self.reach * slots.task.pixel_radius
@@ -82,6 +87,7 @@ class Averaging(Strategy[AveragingState]):
         nes.sample(out, batch, state.seeds, state.zero, amplitude, state.candidate)
         return probes
 
+    @override
     def tell(self, state: AveragingState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.seeds is not None
         task, xp, at = slots.task, slots.task.device.xp, slots.task.device.put(batch.slots)

@@ -8,7 +8,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, Device, HostArray, device_of
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.prior import STAGES, Prior
-
-State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ class Answer:
         return Answer(self.pixels, self.scores[at], self.margins[at], *on_host, at)
 
 
-class Strategy(ABC, Generic[State]):
+class Strategy[State](ABC):
     """A search. The object holds settings only; all that changes is in its State.
 
     What it does for an image may depend on that image's answers, on `Slots.bits` and on

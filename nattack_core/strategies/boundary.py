@@ -8,7 +8,7 @@ offers the ball's nearest point.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, override
 
 import numpy as np
 
@@ -40,18 +40,22 @@ class Boundary(Strategy[BoundaryState]):
     inward: float = 0.01
 
     @property
+    @override
     def first_population(self) -> int:
         return 2
 
+    @override
     def allocate(self, slots: Slots) -> BoundaryState:
         return BoundaryState(
             slots.zeros(), np.zeros(slots.capacity, np.int64), np.zeros((slots.capacity, 2))
         )
 
+    @override
     def start(self, state: BoundaryState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         state.point[slots.task.device.put(new)] = 0
         state.walked[new], state.steps[new] = -1, (self.sideways, self.inward)
 
+    @override
     def ask(self, state: BoundaryState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         task, which, second = slots.task, batch.slot_of_row, batch.rank_of_row == 1
         walked, (sideways, inward) = state.walked[which], state.steps[which].T
@@ -82,6 +86,7 @@ class Boundary(Strategy[BoundaryState]):
         task.device.xp.add(point, noise, out=out.reshape(point.shape))
         return np.asarray(~offers)
 
+    @override
     def tell(self, state: BoundaryState, slots: Slots, batch: Batch, answer: Answer) -> None:
         put, walked = slots.task.device.put, state.walked[batch.slots]
         wrong = (answer.host_margins < 0).reshape(-1, 2)

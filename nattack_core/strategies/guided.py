@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, override
 
 import numpy as np
 
@@ -78,13 +78,16 @@ class Guided(Strategy[GuidedState]):
     forgetting: float = 0.002
     per: int = 24
 
+    @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         shape = seed_shape(task)
         return {_SHARES: Bands(shape).initial_shares, **ClassSlopes.initial(task, shape)}
 
+    @override
     def population(self, state: GuidedState, slots: Slots, live: HostArray) -> HostArray:
         return growing(state.told[live], 1, self.per, most=MEMORY)
 
+    @override
     def allocate(self, slots: Slots) -> GuidedState:
         task, shape = slots.task, seed_shape(slots.task)
         covariance = Covariance(task.device, shape)
@@ -105,6 +108,7 @@ class Guided(Strategy[GuidedState]):
             common=ClassSlopes(slots, covariance) if ClassSlopes.affordable(task, shape) else None,
         )
 
+    @override
     def start(self, state: GuidedState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         covariance, put = state.covariance, slots.task.device.put
         at = put(new)
@@ -122,6 +126,7 @@ class Guided(Strategy[GuidedState]):
         if state.common:
             state.common.start(slots, new, scores)
 
+    @override
     def ask(self, state: GuidedState, slots: Slots, batch: Batch, out: Array) -> None:
         task, covariance, put = slots.task, state.covariance, slots.task.device.put
         channels, *sides = covariance.shape
@@ -157,6 +162,7 @@ class Guided(Strategy[GuidedState]):
         means += pull
         return means
 
+    @override
     def tell(self, state: GuidedState, slots: Slots, batch: Batch, answer: Answer) -> None:
         put = slots.task.device.put
         at, sent = put(batch.slot_of_row), state.reduced(answer.pixels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, override
 
 import numpy as np
 
@@ -40,15 +40,19 @@ class Nattack(Strategy[NattackState]):
     cells: tuple[int, ...] = (2, 1, 4)
 
     @property
+    @override
     def first_population(self) -> int:
         return 2
 
+    @override
     def population(self, state: NattackState, slots: Slots, live: HostArray) -> HostArray:
         return growing(slots.asked[live], self.first_population)
 
+    @override
     def allocate(self, slots: Slots) -> NattackState:
         return NattackState(slots.zeros(), slots.zeros(1).ravel())
 
+    @override
     def start(self, state: NattackState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         at = slots.task.device.put(new)
         state.mean[at], state.spread[at] = 0, 0
@@ -59,6 +63,7 @@ class Nattack(Strategy[NattackState]):
         """The noise and the amplitude. Under L2 the tanh stays nearly linear, and is projected."""
         return (self.sigma, 1) if slots.task.norm == "linf" else (0.1, 100)
 
+    @override
     def ask(self, state: NattackState, slots: Slots, batch: Batch, out: Array) -> None:
         task, draws = slots.task, slots.draw_numbers(batch)
         sigma, amplitude = self._shape(slots)
@@ -67,6 +72,7 @@ class Nattack(Strategy[NattackState]):
         )
         nes.sample(out, batch, state.seeds, state.mean, amplitude * task.pixel_radius)
 
+    @override
     def tell(self, state: NattackState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.seeds is not None
         weights = nes.z_scores(batch, answer.margins, state.spread, self.memory)

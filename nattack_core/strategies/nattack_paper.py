@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, override
 
 import numpy as np
 
@@ -36,9 +36,11 @@ class NattackPaper(Strategy[PaperState]):
     seed_side: int = 32
 
     @property
+    @override
     def first_population(self) -> int:
         return self.samples
 
+    @override
     def allocate(self, slots: Slots) -> PaperState:
         return PaperState(slots.zeros(), slots.zeros(), slots.zeros(1).ravel())
 
@@ -47,6 +49,7 @@ class NattackPaper(Strategy[PaperState]):
         size = tuple(min(side, self.seed_side) for side in slots.task.shape[1:])
         return white_seeds(slots, batch, size, self.sigma, first_draw)
 
+    @override
     def start(self, state: PaperState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         device = slots.task.device
         at = device.put(new)
@@ -60,12 +63,14 @@ class NattackPaper(Strategy[PaperState]):
         seeds = self.seeds(slots, one_each, first_draw=0)
         nes.update(state.mean, one_each, seeds, device.put(ones), keep=ones, rate=ones)
 
+    @override
     def ask(self, state: PaperState, slots: Slots, batch: Batch, out: Array) -> None:
         nes.sample(out, batch, self.seeds(slots, batch), state.mean, 0.5, state.shift)
 
     def weights(self, state: PaperState, batch: Batch, losses: Array) -> Array:
         return nes.z_scores(batch, losses, state.spread, memory=0)
 
+    @override
     def tell(self, state: PaperState, slots: Slots, batch: Batch, answer: Answer) -> None:
         weights = self.weights(state, batch, slots.task.device.xp.maximum(answer.margins, 0))
         keep = np.ones(len(batch.slots), np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 
@@ -36,16 +37,20 @@ class Ql(Strategy[QlState]):
     momentum: float = 0.9
 
     @property
+    @override
     def first_population(self) -> int:
         return 2 + 2 * self.pairs
 
+    @override
     def allocate(self, slots: Slots) -> QlState:
         return QlState(slots.zeros(), slots.zeros(), slots.zeros())
 
+    @override
     def start(self, state: QlState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         at = slots.task.device.put(new)
         state.point[at], state.slope[at] = 0, 0
 
+    @override
     def ask(self, state: QlState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         probes: HostArray = batch.rank_of_row >= 2
         draws = slots.draw_numbers(batch)
@@ -53,6 +58,7 @@ class Ql(Strategy[QlState]):
         nes.sample(out, batch, state.seeds, state.zero, self.sigma / _LINEAR, state.point)
         return probes
 
+    @override
     def tell(self, state: QlState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.seeds is not None
         task, xp, at = slots.task, slots.task.device.xp, slots.task.device.put(batch.slots)

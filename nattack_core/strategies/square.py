@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 
@@ -28,9 +29,11 @@ class Square(Strategy[SquareState]):
 
     p_init: float = 0.8
 
+    @override
     def allocate(self, slots: Slots) -> SquareState:
         return SquareState(slots.zeros(), np.zeros(slots.capacity))
 
+    @override
     def start(self, state: SquareState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         task, (channels, height, width) = slots.task, slots.task.shape
         state.best_loss[new] = np.inf
@@ -50,6 +53,7 @@ class Square(Strategy[SquareState]):
             first = np.pad(tiled, [(0, 0), (0, 0), *spare]) / np.sqrt(np.prod(grid[1:]))
         state.best[task.device.put(new)] = task.device.put((task.radius * first).astype(np.float32))
 
+    @override
     def ask(self, state: SquareState, slots: Slots, batch: Batch, out: Array) -> None:
         task, (channels, height, width) = slots.task, slots.task.shape
         step, chances = slots.asked[batch.slots], slots.uniforms(batch, 5 + channels)
@@ -78,6 +82,7 @@ class Square(Strategy[SquareState]):
                 _move_mass(deltas, patterns * put(signs[rows, :, None, None]), corners[rows], task)
             out[put(rows)] = deltas
 
+    @override
     def tell(self, state: SquareState, slots: Slots, batch: Batch, answer: Answer) -> None:
         task, put = slots.task, slots.task.device.put
         losses = answer.host_losses

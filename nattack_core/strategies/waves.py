@@ -7,7 +7,7 @@ linear model sees. The search learns which frequencies, directions and colours i
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, override
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class Waves(Strategy[WavesState]):
     fade: float = 0.99
     shrink: float = 0.42
 
+    @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         rewards = np.zeros((2, 6, _OPTIONS))
         rewards[1] = 1
@@ -76,12 +77,14 @@ class Waves(Strategy[WavesState]):
             "waves": np.zeros((lists, _SHARED_WAVES, 4), np.float32),
         }
 
+    @override
     def population(self, state: WavesState, slots: Slots, live: HostArray) -> HostArray:
         """A population's gains are merged, and its first row measures the merger: few rows do not pay."""
         # A small image's row costs less than a step's own overhead, so its population grows sooner.
         sizes = growing(state.told[live], 1, per=32 if slots.task.size > 2**14 else 16, most=32)
         return np.where(sizes < 8, 1, sizes)
 
+    @override
     def allocate(self, slots: Slots) -> WavesState:
         def zeros(*shape: int) -> HostArray:
             return np.zeros((slots.capacity, *shape))
@@ -96,6 +99,7 @@ class Waves(Strategy[WavesState]):
             zeros(slots.task.class_count),
         )
 
+    @override
     def start(self, state: WavesState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         far = np.float32(_FAR * slots.task.pixel_radius)
         first = 0 if slots.offset is None else slots.first_direction(new) * far
@@ -104,6 +108,7 @@ class Waves(Strategy[WavesState]):
         state.best_loss[new] = slots.clean_margin[new]
         state.told[new] = state.rewards[new] = state.usual_gain[new] = state.own_waves[new] = 0
 
+    @override
     def ask(self, state: WavesState, slots: Slots, batch: Batch, out: Array) -> None:
         task, which, told = slots.task, batch.slot_of_row, state.told[batch.slot_of_row]
         chances = slots.uniforms(batch, 14)
@@ -151,6 +156,7 @@ class Waves(Strategy[WavesState]):
             return np.asarray(state.own_waves[which])
         return slots.recall("waves", which, slots.goal[which] * _by_target(slots.task))
 
+    @override
     def tell(self, state: WavesState, slots: Slots, batch: Batch, answer: Answer) -> None:
         assert state.asked is not None
         strokes, choices, waves = state.asked

@@ -6,6 +6,7 @@ The paper penalises the distance; here each step is projected onto the ball, whi
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 
@@ -41,18 +42,22 @@ class Zoo(Strategy[dict[int, Space]]):
     refine_at: tuple[int, int] = (2000, 10_000)
 
     @property
+    @override
     def first_population(self) -> int:
         return 1 + 2 * self.coordinates
 
+    @override
     def allocate(self, slots: Slots) -> dict[int, Space]:
         return {}
 
+    @override
     def start(
         self, state: dict[int, Space], slots: Slots, new: HostArray, scores: HostArray
     ) -> None:
         for slot in new.tolist():
             state[slot] = _space(np.zeros((slots.task.shape[0], 1, 1), np.float32), slots, 0)
 
+    @override
     def ask(self, state: dict[int, Space], slots: Slots, batch: Batch, out: Array) -> HostArray:
         task, put = slots.task, slots.task.device.put
         for slot, start, size in np.stack([batch.slots, batch.starts, batch.sizes], 1).tolist():
@@ -85,6 +90,7 @@ class Zoo(Strategy[dict[int, Space]]):
             waits /= importance.ravel() + 1e-9
         return np.resize(np.argsort(waits)[: self.coordinates], self.coordinates)
 
+    @override
     def tell(self, state: dict[int, Space], slots: Slots, batch: Batch, answer: Answer) -> None:
         task = slots.task
         for slot, margins in zip(

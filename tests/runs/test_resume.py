@@ -6,7 +6,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +18,29 @@ from tests.support.command import nattack
 from tests.support.models import Linear, assert_same_outcome, weights
 from tests.support.runs import IMAGES, LABELS, OPTIONS, contents, model_file, saved_images
 
-EAGER_COMMAND = (
-    "import nattack_core.runs.work as w; w.DELIVERY_SECONDS = 0.02\n"
-    "from nattack_core.cli import main; main()"
-)
+EAGER_COMMAND = """
+import nattack_core.runs.work as work
+from nattack_core.cli import main
+work.DELIVERY_SECONDS = 0
+main()
+"""
+# The process signals itself a number of calls after a write, so the moment depends on no clock.
+SELF_SIGNAL = """
+import itertools, os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+writes, calls, fsync = itertools.count(), itertools.count(), os.fsync
+
+def count_call(frame, event, argument):
+    if event == "c_call" and next(calls) == {calls}:
+        signal.raise_signal({number})
+
+def count_write(file):
+    fsync(file)
+    if next(writes) == {writes}:
+        sys.setprofile(count_call)
+
+os.fsync = count_write
+"""
 DEMO_RUN = "run", demo.MODEL, demo.IMAGES, "--eps", "16/255", "--max-queries", 250, "--threads", 1
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
@@ -53,27 +71,24 @@ class Failing(Linear):
         return super().__call__(batch)
 
 
-def start(folder, **options):
-    command = [sys.executable, "-c", EAGER_COMMAND, *map(str, DEMO_RUN), "--out", folder]
+def start(folder, prelude="", **options):
+    command = [sys.executable, "-c", prelude + EAGER_COMMAND, *map(str, DEMO_RUN), "--out", folder]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **options)
 
 
 @posix_only
 def test_a_process_killed_at_random_moments(tmp_path, undisturbed_demo):
-    chance, run, kills = random.Random(0), tmp_path / "run", 0
-    for number in (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
+    chance, run = random.Random(0), tmp_path / "run"
+    moments = [(signal.SIGKILL, 0), (signal.SIGKILL, 12), (signal.SIGINT, 25)]
+    moments += [(signal.SIGKILL, 60), (signal.SIGINT, 5), (signal.SIGKILL, 40)]
+    for number, writes in moments:
         before = saved_images(run)
-        wanted = len(before) + chance.randrange(20) if kills else 0
-        with start(run) as process:
-            while process.poll() is None and not (
-                run.exists() and len(saved_images(run)) >= wanted
-            ):
-                time.sleep(0.002)
-            time.sleep(chance.random() / 30)
-            process.send_signal(number)
-        kills += process.returncode in (-signal.SIGKILL, 130)
+        prelude = SELF_SIGNAL.format(number=int(number), writes=writes, calls=chance.randrange(300))
+        with start(run, prelude) as process:
+            message = process.stderr.read()
+        assert process.returncode == (130 if number == signal.SIGINT else -number), message
         assert saved_images(run)[: len(before)] == before
-    assert kills >= 3
+    assert 0 < len(saved_images(run)) < 100
     assert nattack(*DEMO_RUN, "--out", run).status == 0
     assert_same_outcome(load_run(run), undisturbed_demo)
     assert sorted(saved_images(run)) == list(range(100))  # none was decided twice
