@@ -74,11 +74,16 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> HostArray
     with archive.open(member) as stream:
         if member.file_size <= IN_MEMORY_BYTES:
             return np.lib.format.read_array(stream, allow_pickle=False)
-        # The mapping outlives the file's name, so nothing is left behind.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            with (unpacked := Path(folder, "array.npy")).open("wb") as target:
-                shutil.copyfileobj(stream, target)
-            return np.lib.format.open_memmap(unpacked, "r")
+        major, _ = np.lib.format.read_magic(stream)
+        read_header = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
+        shape, fortran_order, dtype = read_header(stream)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects")
+        # The system deletes this file when the mapping closes. Windows lets no one else do so.
+        with tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(stream, unpacked)
+            unpacked.flush()
+            return np.memmap(unpacked, dtype, "r", 0, shape, "F" if fortran_order else "C")
 
 
 def release(array: Array) -> None:

@@ -22,7 +22,9 @@ def adopt(value: Any, what: str) -> Array:
         if getattr(value, "requires_grad", False):
             value = value.detach()
         kind, index = value.__dlpack_device__()
-        return (gpu(index).xp if kind == _DLPACK_CUDA else np).from_dlpack(value)
+        home = gpu(index) if kind == _DLPACK_CUDA else CPU
+        with home.activate():
+            return home.xp.from_dlpack(value)
     except NoGpuError as error:
         raise InputError(f"{what} are on a GPU, but {error}") from error
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -43,4 +45,9 @@ def converter_to(example: Any) -> Callable[[Array], Any]:
         library = sys.modules[type(example).__module__.partition(".")[0]]
     if library is home.xp or not hasattr(library, "from_dlpack"):
         return home.put
-    return lambda array: library.from_dlpack(home.put(array))
+
+    def convert(array: Array) -> Any:
+        with home.activate():
+            return library.from_dlpack(home.put(array))
+
+    return convert

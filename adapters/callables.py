@@ -18,7 +18,9 @@ def connect_callable(function: Callable[[Any], Any], images: Images, device: Dev
     def run(fed: Array) -> Array:
         # Copies, since the function may keep or change its input and may reuse its output.
         batch = images.convert(fed.reshape(-1, *images.layout.item).copy())
-        return device.put(adopt(function(batch), "the model's scores")).copy()
+        with images.home.activate():
+            scores = adopt(function(batch), "the model's scores")
+        return device.put(scores).copy()
 
     feed = Feed(channels_last=images.layout.channels_last)
     return Connection(feed, Endpoint(run), images.layout.name)

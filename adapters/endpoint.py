@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from nattack_core.adapters.batching import AnySize, Batching, FixedSize
 from nattack_core.kernels.device import Array
 from nattack_core.kernels.finish import Feed
 
@@ -13,8 +14,13 @@ from nattack_core.kernels.finish import Feed
 @dataclass(frozen=True)
 class Endpoint:
     run: Callable[[Array], Array]  # a preprocessed float32 batch to the model's output
-    fixed_rows: int | None = None  # the only batch size that it takes
+    batching: Batching = field(default_factory=AnySize)
     before: str | None = None  # the final operator that was cut off, such as "Softmax"
+
+    @property
+    def fixed_rows(self) -> int | None:
+        """The only batch size that the model takes, if it has one."""
+        return self.batching.rows if isinstance(self.batching, FixedSize) else None
 
 
 @dataclass(frozen=True)
@@ -30,4 +36,3 @@ class Connection:
     rows_interact: bool = False
     single_score: str | None = None  # "sigmoid" or "logit", where the graph shows which
     classes: Sequence[Any] | None = None
-    pads: bool = False  # a change of batch size is costly

@@ -112,14 +112,14 @@ def _array_readings(array: Array, framing: Framing, **details: Any) -> list[Imag
             f"the images have dtype {dtype}; give uint8 (0 to 255) or floats in [0, 1]"
         )
     if dtype != np.uint8:
-        _check_range(*_extremes(array))
+        with device_of(array).activate():
+            _check_range(*_extremes(array))
 
     def reading(layout: Layout) -> Images:
         items = array if array.shape != layout.item else array[None]
-        put = device_of(array).put
 
         def fetch(indices: HostArray) -> Array:
-            rows = items[put(indices)]
+            rows = device_of(array).take(items, indices)
             array_files.release(array)
             return rows
 

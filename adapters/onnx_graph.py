@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import math
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +25,29 @@ _PASSING = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "T
 _PASSING |= {"QuantizeLinear", "DequantizeLinear", "ZipMap", "Normalizer"}
 
 
+def _nodes(model: messages.ModelProto) -> Iterator[messages.NodeProto]:
+    def walk(nodes: Iterable[messages.NodeProto]) -> Iterator[messages.NodeProto]:
+        for node in nodes:
+            yield node
+            for attribute in node.attribute:
+                yield from walk(attribute.g.node)
+
+    yield from walk(model.graph.node)
+    for function in model.functions:
+        yield from walk(function.node)
+
+
+def _tensors(model: messages.ModelProto) -> Iterator[messages.TensorProto]:
+    yield from model.graph.initializer
+    for attribute in (a for node in _nodes(model) for a in node.attribute):
+        yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+
+
+def _locations(model: messages.ModelProto) -> Iterator[messages.StringStringEntryProto]:
+    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
+    return (entry for entry in entries if entry.key == "location")
+
+
 class Graph:
     """A model file without its external weights."""
 
@@ -35,32 +62,38 @@ class Graph:
             raise InputError(
                 f"{path} is not a readable ONNX model ({one_line(error)}); export it to ONNX again"
             ) from error
-        self._folder = str(path.parent)
+        self._folder, self._name = path.parent, path.name
         graph = self.model.graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._makers = {name: node for node in graph.node for name in node.output}
         self.inputs = [value for value in graph.input if value.name not in self._weights]
         self.outputs = list(graph.output)
 
-    def _all_nodes(self) -> Iterator[messages.NodeProto]:
-        def walk(nodes: Iterable[messages.NodeProto]) -> Iterator[messages.NodeProto]:
-            for node in nodes:
-                yield node
-                for attribute in node.attribute:
-                    yield from walk(attribute.g.node)
-
-        yield from walk(self.model.graph.node)
-        for function in self.model.functions:
-            yield from walk(function.node)
-
     @property
     def external_files(self) -> list[str]:
         """The files that hold weights, relative to the model's folder."""
-        tensors = list(self.model.graph.initializer)
-        for attribute in (a for node in self._all_nodes() for a in node.attribute):
-            tensors += [attribute.t, *attribute.tensors, *attribute.g.initializer]
-        entries = (entry for tensor in tensors for entry in tensor.external_data)
-        return sorted({entry.value for entry in entries if entry.key == "location"})
+        return sorted({entry.value for entry in _locations(self.model)})
+
+    @property
+    def weights_folder(self) -> Path:
+        """The folder that really holds those files, which may be links, as in a model hub's cache."""
+        folders = [(self._folder / name).resolve().parent for name in self.external_files]
+        return Path(os.path.commonpath(folders or [self._folder]))
+
+    @property
+    def size(self) -> int:
+        """The bytes of the file and its external weights."""
+        files = (self._folder / name for name in (self._name, *self.external_files))
+        return sum(file.stat().st_size for file in files)
+
+    @functools.cached_property
+    def half_precision(self) -> bool:
+        """Whether most weights are 16-bit floats, whatever the type of the input."""
+        sizes: collections.Counter[int] = collections.Counter()
+        for tensor in _tensors(self.model):
+            sizes[tensor.data_type] += math.prod(tensor.dims)
+        kinds = messages.TensorProto
+        return sizes[kinds.FLOAT16] + sizes[kinds.BFLOAT16] > sizes[kinds.FLOAT]
 
     def _constant(self, name: str) -> Any:
         """The value of an initializer or a Constant node; None for anything else."""
@@ -69,23 +102,28 @@ class Graph:
         value: Any = self._weights.get(name)
         if value is None and (node := self._makers.get(name)) and node.op_type == "Constant":
             value = helper.get_attribute_value(node.attribute[0])
-        if isinstance(value, messages.TensorProto):
-            copy = messages.TensorProto.FromString(value.SerializeToString())  # loading changes it
-            return numpy_helper.to_array(copy, self._folder)
-        return None if value is None else np.array(value)
+        if not isinstance(value, messages.TensorProto):
+            return None if value is None else np.array(value)
+        copy = messages.TensorProto.FromString(value.SerializeToString())
+        if place := {entry.key: entry.value for entry in copy.external_data}:
+            # onnx refuses to follow links. ONNX Runtime has by now accepted this file.
+            span = int(place.get("length", -1)), "", int(place.get("offset", 0))
+            copy.raw_data = np.fromfile(self._folder / place["location"], np.uint8, *span).tobytes()
+            copy.data_location = copy.DEFAULT
+        return numpy_helper.to_array(copy)
 
     @property
     def randomised(self) -> bool:
         def training(node: messages.NodeProto) -> bool:
             return len(node.input) > 2 and bool(self._constant(node.input[2]))
 
-        nodes = self._all_nodes()
+        nodes = _nodes(self.model)
         return any(n.op_type in _RANDOM or (n.op_type == "Dropout" and training(n)) for n in nodes)
 
     @property
     def rows_interact(self) -> bool:
         """Dynamic quantisation takes one scale for the whole batch."""
-        return any(node.op_type.startswith("DynamicQuantize") for node in self._all_nodes())
+        return any(node.op_type.startswith("DynamicQuantize") for node in _nodes(self.model))
 
     @property
     def classes(self) -> list[Any] | None:
@@ -125,7 +163,10 @@ class Graph:
     def edited(
         self, image: str, output: str, *, rebatch: bool, unsquash: bool
     ) -> tuple[bytes, str]:
-        """A serialised copy with a free batch size, or no final squashing, and its output's name."""
+        """A serialised copy with a free batch size, or no final squashing, and its output's name.
+
+        The copy's external weights are named from `weights_folder`.
+        """
         model = messages.ModelProto()
         model.CopyFrom(self.model)
         graph = model.graph
@@ -138,6 +179,9 @@ class Graph:
         graph.output.add(name=output)  # ONNX Runtime infers its type and shape
         if rebatch:
             self._free_batch(model, image)
+        folder = self.weights_folder
+        for entry in _locations(model):
+            entry.value = (self._folder / entry.value).resolve().relative_to(folder).as_posix()
         return model.SerializeToString(), output
 
     def _free_batch(self, model: messages.ModelProto, image: str) -> None:

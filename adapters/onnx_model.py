@@ -11,6 +11,7 @@ from typing import Any, override
 
 import numpy as np
 
+from nattack_core.adapters.batching import AnySize, Batching, FewSizes, FixedSize, SteadySize
 from nattack_core.adapters.endpoint import Connection, Endpoint
 from nattack_core.adapters.layout import Layout
 from nattack_core.adapters.session import Session
@@ -19,6 +20,8 @@ from nattack_core.kernels.device import Array, Device, HostArray
 from nattack_core.kernels.finish import Feed
 
 type Numbers = float | Sequence[float]
+
+_MOST_COPIED_BYTES = 2**28
 
 
 class OnnxModel:
@@ -118,13 +121,22 @@ class OnnxModel:
                     f"{name} has {len(values)} values, but the images have {layout.chw[0]} "
                     "channels; give one value, or one a channel"
                 )
+        self._session(device, None)  # ONNX Runtime checks the file before we read its weights
         graph, output = self._graph, self.output.name
         fixed = (self.input.shape or (None,))[0] if fit.batched else 1
         squashing = graph.squashing(output) if self.scores == "logits" else None
         randomised, rows_interact = graph.randomised, graph.rows_interact
 
+        # Each session holds its own weights, and would repeat another's random draws.
+        several_sessions = device.is_gpu and not randomised and graph.size <= _MOST_COPIED_BYTES
+
         def endpoint(edits: dict[str, bool] | None) -> Endpoint:
-            session = self._session(device, edits)
+            rebatch, unsquash = (edits or {}).get("rebatch"), (edits or {}).get("unsquash")
+            batching: Batching = AnySize()
+            if fixed and not rebatch:
+                batching = FixedSize(fixed)
+            elif device.is_gpu:
+                batching = FewSizes() if several_sessions else SteadySize()
 
             def run(fed: Array) -> Array:
                 if self.input.type == "uint8":
@@ -132,22 +144,23 @@ class OnnxModel:
                 inputs = {k: device.put(v) for k, v in self.other_inputs(len(fed)).items()}
                 batch = fed.reshape(-1, *fit.item) if fit.batched else fed.reshape(fit.item)
                 inputs[self.input.name] = batch.astype(self.input.type, copy=False)
-                scores = session.run(inputs)
+                key = device, edits, len(fed) if isinstance(batching, FewSizes) else 1
+                try:
+                    scores = self._session(*key).run(inputs)
+                except Exception:  # a batch that was too large must not keep its memory
+                    self._sessions.pop(_session_key(*key), None)
+                    raise
                 return scores if fit.batched else scores.reshape(1, -1)
 
-            rebatch, unsquash = (edits or {}).get("rebatch"), (edits or {}).get("unsquash")
-            return Endpoint(run, None if rebatch else fixed, squashing if unsquash else None)
+            return Endpoint(run, batching, squashing if unsquash else None)
 
         def shortcuts() -> Iterator[Endpoint]:
             can_rebatch = fixed and fit.batched and not (randomised or rows_interact)
             for unsquash in (True, False) if squashing else (False,):
                 for rebatch in (True, False) if can_rebatch else (False,):
-                    # On a GPU even an unedited copy pays: verdicts keep their own batch size.
-                    if rebatch or unsquash or device.is_gpu:
-                        try:
-                            yield endpoint({"rebatch": rebatch, "unsquash": unsquash})
-                        except InputError:  # the edit broke the graph
-                            continue
+                    # An unedited copy lets verdicts keep a batch size of their own.
+                    if rebatch or unsquash or (device.is_gpu and not several_sessions):
+                        yield endpoint({"rebatch": rebatch, "unsquash": unsquash})
 
         return Connection(
             dataclasses.replace(self.feed, channels_last=fit.channels_last),
@@ -160,20 +173,23 @@ class OnnxModel:
             rows_interact=rows_interact,
             single_score=graph.single_score(output),
             classes=graph.classes,
-            pads=device.is_gpu,
         )
 
-    def _session(self, device: Device, edits: dict[str, bool] | None) -> Session:
-        key = device.name, *(edits or {}).items()
+    def _session(self, device: Device, edits: dict[str, bool] | None, rows: int = 1) -> Session:
+        key = _session_key(device, edits, rows)
         if key not in self._sessions:
             graph, output = None, self.output.name
             if edits is not None:
                 graph, output = self._graph.edited(self.input.name, output, **edits)
-            half = self.input.type == "float16"
             self._sessions[key] = Session(
-                self.path, graph, output, device, half_precision=half, threads=self.threads
-            )
+                self.path, graph, output, device, weights_folder=self._graph.weights_folder,
+                half_precision=self._graph.half_precision, threads=self.threads,
+            )  # fmt: skip
         return self._sessions[key]
+
+
+def _session_key(device: Device, edits: dict[str, bool] | None, rows: int) -> tuple[Any, ...]:
+    return device.name, rows, *(edits or {}).items()
 
 
 def _numbers(name: str, given: Any, *, positive: bool, most: int = 1024) -> tuple[float, ...]:

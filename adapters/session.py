@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, cores, to_host
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_COSTLY = re.compile("Conv|Gemm|MatMul|Einsum|Attention|Classifier|Regressor|TreeEnsemble")
 _FATAL_ONLY = 4  # errors are raised, so the log would only repeat them
 
 
@@ -42,6 +44,22 @@ def _providers(device: Device, half_precision: bool) -> list[Any]:
     return [(_CUDA, options), _CPU]
 
 
+def _leaves_nodes_to_the_cpu(session: Any) -> bool:
+    """Say whether it leaves any. Raise if the GPU would be named for work that it does not do."""
+    operators: dict[str, list[str]] = {_CUDA: [], _CPU: []}
+    for part in session.get_provider_graph_assignment_info():
+        operators[part.ep_name] += [node.op_type for node in part.get_nodes()]
+    on_gpu, on_cpu = (
+        [name for name in names if _COSTLY.search(name)] for names in operators.values()
+    )
+    if on_cpu and len(on_cpu) >= len(on_gpu):
+        raise NoGpuError(
+            f"ONNX Runtime runs most of this model on the CPU ({', '.join(sorted(set(on_cpu)))}); "
+            "export it with float or QDQ operators"
+        )
+    return bool(operators[_CPU])
+
+
 class Session:
     """Runs `graph` (an edited copy of the file at `path`, or None for the file) for one output."""
 
@@ -52,6 +70,7 @@ class Session:
         output: str,
         device: Device,
         *,
+        weights_folder: Path | None = None,
         half_precision: bool = False,
         threads: int | None = None,
     ) -> None:
@@ -64,7 +83,7 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if graph is not None:
             folder = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(folder, str(path.parent))
+            options.add_session_config_entry(folder, str(weights_folder or path.parent))
         if device.is_gpu:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         providers = _providers(device, half_precision)
@@ -83,9 +102,7 @@ class Session:
         self._session, self._output, self._device = session, output, device
         self._run_options = ort.RunOptions()
         self._run_options.log_severity_level = _FATAL_ONLY
-        self._has_cpu_nodes = device.is_gpu and any(
-            part.ep_name == _CPU for part in session.get_provider_graph_assignment_info()
-        )
+        self._has_cpu_nodes = device.is_gpu and _leaves_nodes_to_the_cpu(session)
         if device.is_gpu and not self._has_cpu_nodes:
             self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self._seen: dict[tuple[Any, ...], tuple[tuple[int, ...], np.dtype]] = {}

@@ -18,6 +18,7 @@ from nattack_core.check import stand_in_images
 from nattack_core.kernels import bank, finish, margin, nes, noise, paint
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, gpu
+from nattack_core.kernels.rows import copy_rows
 from nattack_core.oracle import Oracle
 from nattack_core.throughput import measure
 
@@ -41,10 +42,7 @@ def shares(device, seconds, folder):
 def kernels(device, seconds, folder):
     """Each kernel's necessary bytes a second, over those of a copy (which reads and writes)."""
     xp, shape, slots = device.xp, (3, 224, 224), 16 if device.is_gpu else 2
-    batch, each = (
-        Batch(np.arange(slots), np.full(slots, 32)),
-        Batch(np.arange(slots), np.ones(slots)),
-    )
+    batch = Batch(np.arange(slots), np.full(slots, 32))
     rows, spare = xp.full((2, batch.rows, *shape), 0.01, np.float32)
     clean, mean = xp.full((2, slots, *shape), 0.5, np.float32)
     table, ones = noise.white_table(device, 2**22), np.ones(slots, np.float32)
@@ -54,8 +52,15 @@ def kernels(device, seconds, folder):
     weights, feed, plain = device.put(seeds.scales), finish.Feed(std=(0.5,)), finish.Feed()
     stroke = np.int32([[9, 9, 99, 99]]), np.int32([[9000, 9000, 0]]), np.ones((1, 3), np.float32)
     strokes = paint.Strokes(*(part.repeat(batch.rows, 0) for part in stroke))
-    stores, used = rows.reshape(slots, 32, -1), np.full(slots, 32)
-    mixes, scores = xp.zeros((slots, 4, 28), np.float32), rows.reshape(-1, 1024 * 3 * 7)
+    # Banks of 20 vectors, as long as those of the largest images, which fill `rows`.
+    stores = rows.reshape(-1)[: rows.size // 250_000 * 250_000].reshape(-1, 20, 12_500)
+    banks, used, moves = (
+        Batch(np.arange(len(stores))),
+        np.full(len(stores), 20),
+        stores[:, 0].copy(),
+    )
+    mixes, fades = xp.full((len(stores), 4, 16), 1e-3, np.float32), np.ones(len(stores), np.float32)
+    scores, order = rows.reshape(-1, 1024 * 3 * 7), np.arange(batch.rows)
     singly = Batch(np.arange(batch.rows), np.ones(batch.rows))
     passes = {  # over an array the size of `rows`
         "sample": (1, lambda: nes.sample(rows, batch, seeds, mean, 0.03)),
@@ -66,9 +71,13 @@ def kernels(device, seconds, folder):
         "preprocess": (2, lambda: feed.apply(rows, spare)),
         "read_noise": (1, lambda: noise.read_noise(table, offsets[:, 0].copy(), shape)),
         "paint": (1, lambda: paint.paint(rows, mean, batch.slot_of_row, singly, strokes)),
-        "bank_dots": (1, lambda: bank.bank_dots(stores, each, used, mean.reshape(slots, -1))),
-        "bank_add": (1, lambda: bank.bank_add(stores, each.slots, used, mixes)),
-        "margins": (1, lambda: margin.margins(scores, np.zeros(len(scores), int), False, None)),
+        "bank_dots": (1, lambda: bank.bank_dots(stores, banks, used, moves)),
+        "bank_add": (1.2, lambda: bank.bank_add(stores, banks.slots, used, mixes, fades)),
+        "copy_rows": (2, lambda: copy_rows(spare, order, rows, order[::-1])),
+        "margins": (
+            1,
+            lambda: margin.margins_and_losses(scores, np.zeros(len(scores), int), False, None),
+        ),
     }
     copy = best_seconds(lambda: xp.copyto(spare, rows), seconds / 8, device.synchronize) / 2
     for name, (count, run) in passes.items():

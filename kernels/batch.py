@@ -43,6 +43,13 @@ class Batch:
     def per_row(self, per_population: HostArray) -> HostArray:
         return per_population.repeat(self.sizes, axis=0)
 
+    def part(self, chosen: HostArray) -> tuple[Batch, slice]:
+        """Return the populations that a mask chooses, and the span from their first row to their last."""
+        if chosen.all():
+            return self, slice(0, self.rows)
+        span = slice(int(self.starts[chosen][0]), int(self.ends[chosen][-1]))
+        return Batch(self.slots[chosen], self.sizes[chosen]), span
+
     def lowest_rows(self, values: HostArray) -> HostArray:
         """The row of each population with the lowest value: the first of equals, and NaN last."""
         if self.rows == len(self.slots):

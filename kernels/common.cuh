@@ -1,6 +1,8 @@
 // Put before every .cu file. All launches are one-dimensional, with THREADS threads a block.
 
 #define THREADS 256
+#define GAPS 4
+#define LOWEST -3.402823466e38f
 typedef long long i64;
 
 // Spread `count` items over the blocks, or over one block's threads.

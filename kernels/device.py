@@ -13,8 +13,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from nattack_core.errors import one_line
+
 type Array = Any  # a NumPy or a CuPy array; CuPy ships no types
 type HostArray = npt.NDArray[Any]
+
+_LEAST_CAPABILITY = 75
 
 
 class NoGpuError(RuntimeError):
@@ -34,7 +38,23 @@ class Device:
 
     def put(self, array: Array) -> Array:
         """The array on this device, copied only if it is elsewhere."""
-        return self.xp.asarray(array) if self.is_gpu else to_host(array)
+        if not self.is_gpu:
+            return to_host(array)
+        if not on_host(array) and array.device.id == self.index:
+            return array
+        if self._active:
+            return self.xp.asarray(to_host(array))
+        with self.activate():
+            return self.put(array)
+
+    def take(self, array: Array, indices: HostArray) -> Array:
+        """Return some rows of an array that lies on this device, whichever device is active."""
+        with self.activate():
+            return array[self.put(indices)]
+
+    @property
+    def _active(self) -> bool:
+        return not self.is_gpu or self.xp.cuda.get_current_stream() is self.stream
 
     def synchronize(self) -> None:
         if self.is_gpu:
@@ -43,7 +63,7 @@ class Device:
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:
         """Run the block on this device's stream, after the caller's pending work."""
-        if not self.is_gpu:
+        if self._active:
             yield
             return
         with self.xp.cuda.Device(self.index):
@@ -67,7 +87,18 @@ def gpu(index: int) -> Device:
         raise NoGpuError("no GPU was found; check that nvidia-smi shows a driver of 580 or newer")
     if index >= (count := cupy.cuda.runtime.getDeviceCount()):
         raise NoGpuError(f"there is no GPU {index}; choose one from 0 to {count - 1}")
-    with cupy.cuda.Device(index):
+    with cupy.cuda.Device(index) as card:
+        if (capability := int(card.compute_capability)) < _LEAST_CAPABILITY:
+            raise NoGpuError(
+                f"GPU {index} has compute capability {capability / 10}, and CUDA 13 needs "
+                f"{_LEAST_CAPABILITY / 10}; use a Turing GPU or a newer one"
+            )
+        try:
+            cupy.RawModule(code="", options=()).compile()
+        except Exception as error:  # a missing library, or a driver that is too old for it
+            raise NoGpuError(
+                f"CuPy cannot compile a kernel ({one_line(error)}); install this package's gpu extra"
+            ) from error
         return Device(f"cuda:{index}", cupy, index, cupy.cuda.Stream())
 
 

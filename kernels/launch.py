@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from nattack_core.kernels.device import Array, device_of, on_host
+from nattack_core.kernels.device import Array, Device, HostArray, device_of
 
 THREADS = 256  # equals THREADS in common.cuh
 MAX_BLOCKS = 65_535  # kernels stride over whatever the grid does not cover
@@ -26,8 +27,13 @@ def _module(xp: Any, file: str) -> Any:
     return xp.RawModule(code=source(file), options=OPTIONS)
 
 
+@functools.cache
+def _function(device: Device, file: str, kernel: str) -> Any:
+    return _module(device.xp, file).get_function(kernel)
+
+
 def blocks_for(elements: int) -> int:
-    """Blocks that give each element a thread."""
+    """Return the number of blocks that gives each element a thread."""
     return -(-elements // THREADS)
 
 
@@ -37,15 +43,26 @@ def launch(file: str, kernel: str, blocks: int, *arguments: Array) -> None:
     CuPy passes on whatever it is given, so scalars must state their width (`np.float32(x)`) and
     arrays must be contiguous. Host arrays, which hold indices, are uploaded; None is a null pointer.
     """
-    xp = device_of(arguments[0]).xp
+    if not blocks:
+        return
+    device = device_of(arguments[0])
+    uploaded = _upload(device, [array for array in arguments if isinstance(array, np.ndarray)])
     ready = []
     for argument in arguments:
         if argument is None:
             argument = np.uint64(0)
+        elif isinstance(argument, np.ndarray):
+            argument = next(uploaded)
         elif not isinstance(argument, np.generic):
-            argument = xp.asarray(argument, order="C") if on_host(argument) else argument
             assert argument.flags.c_contiguous, f"{kernel} was given a strided array"
         ready.append(argument)
-    if blocks:
-        function = _module(xp, file).get_function(kernel)
-        function((min(blocks, MAX_BLOCKS),), (THREADS,), tuple(ready))
+    _function(device, file, kernel)((min(blocks, MAX_BLOCKS),), (THREADS,), tuple(ready))
+
+
+def _upload(device: Device, arrays: list[HostArray]) -> Iterator[Array]:
+    """Yield the arrays on the device after one copy, since a copy costs more than a launch."""
+    parts = [array.tobytes().ljust(array.nbytes // 8 * 8 + 8) for array in arrays]  # aligned
+    packed, start = device.put(np.frombuffer(b"".join(parts), np.uint8)), 0
+    for array, part in zip(arrays, parts, strict=True):
+        yield packed[start : start + len(part)].view(array.dtype)
+        start += len(part)

@@ -104,9 +104,9 @@ class Ball:
 
     def distances(self, examples: Array, originals: Array) -> HostArray:
         """Exact distances in pixel units; infinite for a row that leaves [0, 1] or holds NaN."""
-        xp, top = device_of(examples).xp, 255 if self.grid else 1
-        values = examples.reshape(len(examples), -1).astype(np.float64)
-        valid = (values.min(axis=1) >= 0) & (values.max(axis=1) <= top)
-        values -= originals.reshape(values.shape)
-        lengths = abs(values).max(1) if self.norm == "linf" else xp.sqrt((values * values).sum(1))
-        return to_host(xp.where(valid, lengths / top, np.inf))
+        xp, flat = device_of(examples).xp, examples.reshape(len(examples), -1)
+        moves = xp.subtract(flat, originals.reshape(flat.shape), dtype=np.float64)
+        lengths = abs(moves).max(1) if self.norm == "linf" else xp.sqrt((moves * moves).sum(1))
+        if self.grid:  # a uint8 cannot leave the range
+            return to_host(lengths) / 255
+        return to_host(xp.where((flat.clip(0, 1) == flat).all(axis=1), lengths, np.inf))

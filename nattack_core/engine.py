@@ -11,7 +11,7 @@ from nattack_core.adapters.images import to_pixels
 from nattack_core.job import Job
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
-from nattack_core.kernels.margin import cross_entropy, margins
+from nattack_core.kernels.margin import margins_and_losses
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.ledger import Ledger
 from nattack_core.prior import STAGES, Prior
@@ -102,11 +102,11 @@ class Engine:
             live, sizes = live[order[: max(1, fit)]], sizes[order[: max(1, fit)]]
         allowed = np.minimum(sizes, self.ledger.remaining(self.slots.image[live]))
         whole = allowed == sizes
-        told = Batch(live[whole], sizes[whole])
-        if whole.all():
-            return told, told
-        order = np.argsort(~whole, kind="stable")
-        return Batch(live[order], allowed[order]), told
+        order = np.lexsort((self.strategy.groups(self.state, live), ~whole))
+        batch = Batch(live[order], allowed[order])
+        return batch, batch if whole.all() else Batch(
+            *(a[: whole.sum()] for a in (batch.slots, batch.sizes))
+        )
 
     def _step(self) -> None:
         problem, slots, ledger = self.problem, self.slots, self.ledger
@@ -123,9 +123,8 @@ class Engine:
             fed = self.ball.finish(rows, batch, slots.clean, probes, feed)
         scores = problem.oracle.search(fed)
         goals = slots.goal[batch.slot_of_row]
-        leads = margins(scores, goals, problem.targeted, problem.reject)
-        losses = cross_entropy(scores, goals) if problem.targeted else leads
-        host_leads, losses = to_host(xp.concatenate([leads, losses]).reshape(2, -1))  # the one wait
+        both = margins_and_losses(scores, goals, problem.targeted, problem.reject)
+        leads, (host_leads, losses) = both[0], to_host(both)  # the one wait
 
         inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
         best = batch.lowest_rows(inside)

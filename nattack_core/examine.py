@@ -7,19 +7,32 @@ import numpy as np
 from nattack_core.adapters.endpoint import Endpoint
 from nattack_core.adapters.images import Images, to_pixels
 from nattack_core.errors import InputError, one_line
-from nattack_core.kernels.device import CPU, Array, HostArray, to_host
+from nattack_core.kernels.device import CPU, HostArray, to_host
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.oracle import Oracle, logits
 
 PROBES, OWN_PROBES, REPEATS = 8, 4, 3  # the probes are made from the first few images
 REPEAT_TOLERANCE = 1e-5  # shares of the largest score; a GPU's sums may differ from run to run
 BATCH_TOLERANCE = 1e-3
+# bfloat16, float16 and TF32 may round this differently at another batch size.
+LEAST_ROUNDING, MOST_ROUNDING = 1e-4, 0.05
+
+
+class ProbeError(InputError):
+    """The model opened, and then failed on the probes after `rows_sent` rows."""
+
+    def __init__(self, message: str, rows_sent: int = 0) -> None:
+        super().__init__(message)
+        self.rows_sent = rows_sent
 
 
 def examine(oracle: Oracle, images: Images) -> None:
     """Set the oracle's output kind, randomness, batching and search endpoint."""
     with oracle.device.activate():
-        _examine(oracle, images)
+        try:
+            _examine(oracle, images)
+        except InputError as error:
+            raise ProbeError(str(error), oracle.rows_sent) from error.__cause__
 
 
 def _examine(oracle: Oracle, images: Images) -> None:
@@ -28,6 +41,18 @@ def _examine(oracle: Oracle, images: Images) -> None:
 
     def ask(endpoint: Endpoint, rows_a_call: int | None = None) -> HostArray:
         return to_host(oracle.query(endpoint, fed, rows_a_call))
+
+    def equal_but_for_rounding(endpoint: Endpoint, batched: HostArray, alone: HostArray) -> bool:
+        """Rounding depends on a batch's size, but not on what its other rows hold."""
+        if not differ(batched, alone, oracle.kind, BATCH_TOLERANCE):
+            return True
+        if differ(batched, alone, oracle.kind, MOST_ROUNDING):
+            return False
+        for kept in (np.arange(0, PROBES, 2), np.arange(1, PROBES, 2)):
+            twice = to_host(oracle.query(endpoint, oracle.device.take(fed, kept.repeat(2))))
+            if differ(batched[kept], twice[kept], oracle.kind, LEAST_ROUNDING):
+                return False
+        return True
 
     try:
         scores = ask(untouched)
@@ -45,14 +70,21 @@ def _examine(oracle: Oracle, images: Images) -> None:
         oracle.randomised = any(differ(scores, again, oracle.kind) for again in repeats)
         oracle.probe_scores = np.array([logits(draw, oracle.kind) for draw in (scores, *repeats)])
     if not (oracle.randomised or oracle.rows_interact or untouched.fixed_rows):
-        oracle.rows_interact = differ(scores, ask(untouched, 1), oracle.kind, BATCH_TOLERANCE)
+        alone = ask(untouched, 1)
+        oracle.rows_interact = not equal_but_for_rounding(untouched, scores, alone)
+        rounding = difference(scores, alone, oracle.kind)
+        oracle.rounding = 0.0 if oracle.rows_interact or rounding < LEAST_ROUNDING else rounding
 
     for shortcut in connection.shortcuts():
         try:
             edited = ask(shortcut)
         except Exception:  # the edit does not suit this graph
             continue
-        if oracle.randomised or _agrees(edited, scores, shortcut.before, oracle.kind):
+        if oracle.randomised or (
+            _agrees(edited, scores, shortcut.before, oracle.kind)
+            if shortcut.before
+            else equal_but_for_rounding(shortcut, edited, scores)
+        ):
             oracle.searched = shortcut
             break
 
@@ -84,18 +116,25 @@ def _kind(scores: HostArray, single_score: str | None) -> str:
     return "logits"
 
 
-def differ(a: Array, b: Array, kind: str, tolerance: float = REPEAT_TOLERANCE) -> bool:
-    """Whether two sets of raw scores differ by more than rounding. NaN says nothing either way."""
-    tolerance = max(tolerance, 1e-2) if a.dtype == np.float16 else tolerance
+def score_sizes(scores: HostArray) -> HostArray:
+    """Return the size of each row's largest logit, leaving out masked classes."""
+    return np.asarray(np.where(np.abs(scores) < 1e9, np.abs(scores), 0).max(axis=1))
+
+
+def difference(a: HostArray, b: HostArray, kind: str) -> float:
+    """Return the greatest difference of raw scores, as a share of its row's size. NaN is ignored."""
     a, b = logits(a, kind), logits(b, kind)
-    size = np.where(np.abs(a) < 1e9, np.abs(a), 0).max(axis=1, keepdims=True)  # less masked classes
-    return bool((np.abs(a - b) > tolerance * size).any())
+    shares = np.abs(a - b) / np.maximum(score_sizes(a).astype(np.float64), 1e-200)[:, None]
+    return float(np.fmax.reduce(shares, axis=None, initial=0))
 
 
-def _agrees(edited: HostArray, scores: HostArray, before: str | None, kind: str) -> bool:
-    """Whether an edited graph gives the untouched model's scores, or the logits behind them."""
-    if before is None:
-        return not differ(scores, edited, kind, BATCH_TOLERANCE)
+def differ(a: HostArray, b: HostArray, kind: str, tolerance: float = REPEAT_TOLERANCE) -> bool:
+    """Say whether two sets of raw scores differ by more than rounding."""
+    return difference(a, b, kind) > (max(tolerance, 1e-2) if a.dtype == np.float16 else tolerance)
+
+
+def _agrees(edited: HostArray, scores: HostArray, before: str, kind: str) -> bool:
+    """Say whether an edited graph gives the logits behind the untouched model's scores."""
 
     def shares(values: HostArray) -> HostArray:
         weights = np.exp(values - values.max(axis=1, keepdims=True))

@@ -10,7 +10,6 @@ from nattack_core.kernels.device import Array, Device, HostArray, device_of, to_
 
 _TINY = np.finfo(np.float32).tiny
 _HUGE = 1e15  # stands for infinity; its square is still a float32
-_LEAST_PADDED_ROWS = 16
 
 
 class Oracle:
@@ -24,6 +23,7 @@ class Oracle:
         self.kind = "logits"  # of the untouched model's output
         self.randomised = connection.randomised
         self.rows_interact = connection.rows_interact
+        self.rounding = 0.0  # the share of a row's largest logit that the batch size can move it by
         self.probe_scores: HostArray | None = None  # a callable's: (draws, probes, classes)
 
     @property
@@ -60,27 +60,22 @@ class Oracle:
         """Raw scores, (len(fed), width). If the model runs out of memory, the batch is halved."""
         parts, at = [], 0
         while at < len(fed):
-            step = (
-                1 if self.rows_interact else rows_a_call or endpoint.fixed_rows or self.batch_size
-            )
+            most = 1 if self.rows_interact else rows_a_call or self.batch_size
+            size = endpoint.batching.call_size(len(fed) - at, most)
             try:
-                parts.append(self._call(endpoint, rows := fed[at : at + step]))
-                at += step
+                parts.append(
+                    self._call(endpoint, fed[at : at + (1 if self.rows_interact else size)], size)
+                )
+                at += len(parts[-1])
             except Exception as error:
-                if len(rows) == 1 or endpoint.fixed_rows or not out_of_memory(error):
+                if size == 1 or endpoint.fixed_rows or not out_of_memory(error):
                     raise
-                self.batch_size = len(rows) // 2
+                self.batch_size = size // 2
         return parts[0] if len(parts) == 1 else self.device.xp.concatenate(parts)
 
-    def _call(self, endpoint: Endpoint, fed: Array) -> Array:
-        wanted = rows = len(fed)
-        if endpoint.fixed_rows:
-            rows = endpoint.fixed_rows
-        elif self.connection.pads and not self.rows_interact:
-            power_of_two = 1 << (max(wanted, _LEAST_PADDED_ROWS) - 1).bit_length()
-            rows = max(wanted, min(power_of_two, self.batch_size))
-        if rows > wanted:
-            fed = fed[self.device.put(np.arange(rows) % wanted)]
+    def _call(self, endpoint: Endpoint, fed: Array, rows: int) -> Array:
+        if rows > (wanted := len(fed)):
+            fed = self.device.take(fed, np.arange(rows) % wanted)
         self.rows_sent += rows
         scores = endpoint.run(fed)
         if rows == 1:  # a model may squeeze the batch axis away

@@ -17,8 +17,8 @@ from nattack_core.adapters.images import Images, open_images
 from nattack_core.adapters.labels import read_labels, read_targets
 from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.adapters.pictures import Framing
-from nattack_core.errors import InputError
-from nattack_core.examine import examine
+from nattack_core.errors import InputError, one_line
+from nattack_core.examine import ProbeError, examine
 from nattack_core.kernels.device import CPU, Device, HostArray, NoGpuError, cores, gpu
 from nattack_core.kernels.margin import margins
 from nattack_core.oracle import Oracle
@@ -89,13 +89,12 @@ def pose(
     for reading in _distinct(readings, model):
         stage, oracle = 0, None
         try:
-            stage, oracle = 1, open_oracle(model, reading, device, batch_size)
-            examine(oracle, reading)
+            oracle = open_oracle(model, reading, device, batch_size)
             stage, classes = 2, Classes(oracle.class_count, class_names, oracle.connection.classes)
             given = read_labels(labels, reading, classes)
         except InputError as error:
-            failures.append((stage, error))
-            rows_sent += oracle.rows_sent if oracle else 0
+            failures.append((max(stage, isinstance(error, ProbeError)), error))
+            rows_sent += oracle.rows_sent if oracle else getattr(error, "rows_sent", 0)
             continue
         oracle.rows_sent += rows_sent
         columns = np.full(len(reading), -1) if given is None else given
@@ -122,9 +121,9 @@ def require_device_name(name: Any) -> None:
 
 
 def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -> Oracle:
-    """The model on the device `name`, yet to be examined."""
+    """Open the model on the device `name`, and probe it."""
 
-    def on(device: Device) -> Oracle:
+    def connected(device: Device) -> Oracle:
         size = default_batch_size(device, values := math.prod(images.layout.item))
         if not isinstance(model, OnnxModel):
             return Oracle(connect_callable(model, images, device), device, batch_size or size)
@@ -132,6 +131,10 @@ def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -
             threads = model.threads or cores()
             size = min(size, threads * max(_THREAD_ROWS, _THREAD_VALUES // values))
         return Oracle(model.connect(images.layout, device), device, batch_size or size)
+
+    def on(device: Device) -> Oracle:
+        examine(oracle := connected(device), images)
+        return oracle
 
     require_device_name(name)
     if name == "cpu":
@@ -141,11 +144,18 @@ def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -
     try:
         return on(gpu(int(name.partition(":")[2] or images.home.index)))
     except NoGpuError as error:
-        if name == "auto":
-            return on(CPU)
-        raise InputError(
-            f"device {name!r} needs a GPU, but {error}, or use device 'cpu'"
-        ) from error
+        cause, fallback = str(error), on(CPU) if name == "auto" else None
+    except InputError as error:
+        if not isinstance(model, OnnxModel):
+            raise
+        fallback = on(CPU)  # which raises in its turn if the fault is the model's
+        cause = (
+            f"the model runs on the CPU and fails on the GPU ({one_line(error.__cause__ or error)}); "
+            "install this package's gpu extra, which includes cuDNN"
+        )
+    if name != "auto" or fallback is None:
+        raise InputError(f"device {name!r} needs a GPU, but {cause}, or use device 'cpu'")
+    return fallback
 
 
 def _reject_column(reject_class: Any, problem: Problem) -> int | None:

@@ -7,10 +7,11 @@ import numpy as np
 from nattack_core import majority
 from nattack_core.adapters.images import to_pixels
 from nattack_core.ball import Ball
-from nattack_core.examine import differ
+from nattack_core.examine import differ, score_sizes
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.margin import margins
 from nattack_core.ledger import CLOSE, NAN, TIE, Ledger
+from nattack_core.oracle import logits
 from nattack_core.problem import Problem
 
 _LABEL_VOTES = 15  # draws that name a randomised model's own prediction
@@ -112,7 +113,8 @@ class _Poll:
             self._tally(np.arange(len(pixels)), first)
 
     def draw(self, cases: HostArray) -> HostArray:
-        rows = self._pixels[self._problem.device.put(cases)]
+        everyone = len(cases) == len(self._pixels)
+        rows = self._pixels if everyone else self._problem.device.take(self._pixels, cases)
         return self._tally(cases, self._problem.oracle.judge(rows))
 
     def _tally(self, cases: HostArray, scores: HostArray) -> HostArray:
@@ -127,6 +129,7 @@ class Judge:
     def __init__(self, problem: Problem, ball: Ball, ledger: Ledger) -> None:
         self._problem, self._ball, self._ledger = problem, ball, ledger
         self._spare_looks = _SPARE_LOOKS
+        self._kind = "probabilities" if problem.oracle.kind == "sigmoid" else problem.oracle.kind
 
     def hear(self, images: HostArray, candidates: Array, originals: Array) -> None:
         problem, ledger = self._problem, self._ledger
@@ -147,14 +150,23 @@ class Judge:
             poll.votes[np.arange(len(images)), problem.labels[images]] = 0
         else:
             scores = poll.draw(np.arange(len(images)))
-            upheld = problem.fooled(images, scores) & (distances <= self._ball.radius)
+            upheld = self._clearly_fooled(images, scores) & (distances <= self._ball.radius)
             looks = 1 + self._look_again(poll, scores)
             # A check that fails is part of the search, which goes on.
             ledger.queries[images] += np.minimum(looks, ledger.remaining(images)) * ~upheld
         if len(won := np.flatnonzero(upheld)):
             predicted = _best_class(poll.votes[won], problem.reject)
-            rows = examples[problem.device.put(won)]
+            rows = examples if upheld.all() else problem.device.take(examples, won)
             ledger.record_broken(images[won], rows, predicted, distances[won])
+
+    def _clearly_fooled(self, images: HostArray, scores: HostArray) -> HostArray:
+        """An example must lead by more than another batch size's rounding could take away."""
+        problem, fooled = self._problem, self._problem.fooled(images, scores)
+        if problem.oracle.rounding:
+            scores = logits(scores, self._kind)
+            leads = margins(scores, problem.goal[images], problem.targeted, problem.reject)
+            fooled &= leads < -2 * problem.oracle.rounding * score_sizes(scores)
+        return fooled
 
     def _look_again(self, poll: _Poll, scores: HostArray) -> int:
         """Catch a callable that is random only near its decision boundary. Returns the looks charged."""
@@ -163,8 +175,7 @@ class Judge:
             return 0
         extra = min(_SPARE_LOOKS_A_CLAIM, self._spare_looks // len(scores))
         self._spare_looks -= extra * len(scores)
-        kind = "probabilities" if oracle.kind == "sigmoid" else oracle.kind
         for _ in range(1 + extra):
-            if differ(scores, poll.draw(np.arange(len(scores))), kind):
+            if differ(scores, poll.draw(np.arange(len(scores))), self._kind):
                 raise TurnedOutRandomError
         return 1

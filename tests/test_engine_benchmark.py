@@ -11,5 +11,5 @@ def test_every_row_is_measured(capsys, monkeypatch):
     monkeypatch.setattr(networks, "resnet50", networks.resnet20)
     engine.main(["--device", "cpu", "--seconds", "0.01"])
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
-    assert len(rows) == 8 + 11 + 4
+    assert len(rows) == 8 + 12 + 4
     assert all(float(figure.split()[0]) > 0 for _, figure, _ in rows)

@@ -29,7 +29,8 @@ class Examples:
         images = self._images
         if images.stays_on_disk:
             return RowFile.scratch(images.layout.item, images.dtype)
-        return images.home.xp.empty((len(images), *images.layout.item), images.dtype)
+        with images.home.activate():
+            return images.home.xp.empty((len(images), *images.layout.item), images.dtype)
 
     def keep(self, examples: Iterable[tuple[HostArray, Array]]) -> None:
         """Rows from another device come over in bulk, later."""
@@ -46,14 +47,15 @@ class Examples:
         self._in_transit.clear()
 
     def _store(self, indices: HostArray, items: Array) -> None:
-        self._room[self._images.home.put(indices)] = self._images.home.put(items)
+        with (home := self._images.home).activate():
+            self._room[home.put(indices)] = home.put(items)
 
     def rows(self, broken: HostArray) -> HostArray:
         """Some examples as NCHW rows on the host, once `finish` has been called."""
         if self._deferred and self._saved:
             return self._saved(broken)
         return np.asarray(
-            self._images.layout.to_nchw(CPU.put(self._room[self._images.home.put(broken)]))
+            self._images.layout.to_nchw(CPU.put(self._images.home.take(self._room, broken)))
         )
 
     def finish(self, broken: HostArray) -> Any:

@@ -15,7 +15,7 @@ from nattack_core.adapters.arrays import adopt, converter_to
 from nattack_core.adapters.images import Images
 from nattack_core.adapters.onnx_model import OnnxModel
 from nattack_core.errors import InputError
-from nattack_core.examine import OWN_PROBES, examine
+from nattack_core.examine import OWN_PROBES
 from nattack_core.job import Job
 from nattack_core.kernels.device import HostArray, NoGpuError, cores, device_of, gpu, to_host
 from nattack_core.oracle import Oracle
@@ -50,7 +50,7 @@ class Parcel:
         home = device_of(adopt(self.first_items, "the images"))
         layout, rows = dataclasses.replace(self.layout, count=len(items)), home.put(items)
         convert = converter_to(self.first_items)
-        return Images(layout, self.dtype, lambda at: rows[home.put(at)], rows.shape, home, convert)
+        return Images(layout, self.dtype, lambda at: home.take(rows, at), rows.shape, home, convert)
 
     def oracle(self, threads: int) -> Oracle:
         if (thread := threading.get_ident()) not in self._opened:
@@ -61,7 +61,6 @@ class Parcel:
             model, folder = self._unpack(threads) if self.files else (self.model, None)
             images = self.images(adopt(self.first_items, "the images"))
             oracle = open_oracle(model, images, self._own_device(), self.batch_size)
-            examine(oracle, images)
             self._opened[thread] = oracle, folder
         return self._opened[thread][0]
 

@@ -6,13 +6,15 @@ Every query returns every score, so each of the pilot's rows is a measurement fo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
+from nattack_core.kernels.bank import bank_catch_up
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
+from nattack_core.kernels.rows import copy_rows
 from nattack_core.strategies._covariance import Covariance
+from nattack_core.strategies._rivals import Rivals
 from nattack_core.strategies.base import Slots, Task
 
 _NAME = "class_slopes"
@@ -46,15 +48,13 @@ class ClassSlopes:
         put = slots.task.device.put
         self._best_scores[put(new)], self._stage[new] = put(scores), -1
 
-    def news(self, slots: Slots, which: HostArray) -> Iterator[tuple[HostArray, Array]]:
-        """Groups of the slots `which`, with the (classes, values) learned since they last asked."""
-        known = self._stage[which]
-        self._stage[which] = now = slots.prior.stage(_NAME, slots.steps[which])
-        for old, new in set(
-            zip(known[known < now].tolist(), now[known < now].tolist(), strict=True)
-        ):
-            slopes = self._table[new] if old < 0 else self._table[new] - self._table[old]
-            yield which[(known == old) & (now == new)], slopes * np.float32(slots.task.pixel_radius)
+    def catch_up(self, slots: Slots, which: HostArray, rivals: Rivals, bank: Array) -> None:
+        """Add to the slopes of the slots `which` what has been learned since they last asked."""
+        stages = np.column_stack([self._stage[which], slots.prior.stage(_NAME, slots.steps[which])])
+        self._stage[which], behind = stages[:, 1], stages[:, 0] < stages[:, 1]
+        if behind.any():
+            signs, radius = rivals.as_matrix(slots, which[behind]), slots.task.pixel_radius
+            bank_catch_up(bank, which[behind], signs, self._table, stages[behind], radius)
 
     def learn(
         self,
@@ -69,7 +69,7 @@ class ClassSlopes:
         assert slots.pilot_step is not None
         xp, put = slots.task.device.xp, slots.task.device.put
         changes = scores - self._best_scores[put(batch.slot_of_row)]
-        self._best_scores[put(batch.slot_of_row[kept])] = scores[put(kept)]
+        copy_rows(self._best_scores, batch.slot_of_row[kept], scores, kept)
         changes = xp.where(abs(scores) < 1e9, changes, 0).clip(-1e9, 1e9)  # less masked classes
         changes -= changes.mean(axis=1, keepdims=True)
 
@@ -78,12 +78,15 @@ class ClassSlopes:
         changes *= xp.minimum(1, _OUTLIER * xp.sort(sizes)[len(sizes) // 2] / sizes)[:, None]
 
         gains = moves * (variances * self._unknown)
-        system = (gains @ moves.T + xp.diag(own)).astype(np.float64)
-        gains = xp.linalg.solve(system, xp.eye(len(moves))).astype(np.float32) @ gains
+        # The system is small, and a GPU's solver takes longer to load than all of these take here.
+        system = to_host(gains @ moves.T + xp.diag(own)).astype(np.float64)
+        gains = put(np.linalg.solve(system, np.eye(len(moves))).astype(np.float32)) @ gains
         self._coefficients += (changes - moves @ self._coefficients.T).T @ gains
         self._unknown *= (1 - (gains * moves).sum(axis=0)).clip(0.1, 1)
         if slots.ends_stage:
-            slopes = self._covariance.pixels(self._coefficients).reshape(self._table.shape[1:])
+            slopes = self._covariance.fields.pixels(self._coefficients).reshape(
+                self._table.shape[1:]
+            )
             slopes /= np.float32(slots.task.pixel_radius)  # so that they serve any radius
             slots.learn(_NAME, to_host(slopes))
             # By way of what is stored, so that a resumed run has the very same numbers.

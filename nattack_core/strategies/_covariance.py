@@ -7,13 +7,12 @@ The second is the image's own fine contrast, so that field strengthens or weaken
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.kernels.fields import Fields, Textures
+from nattack_core.kernels.rows import rms, unit_rms
 from nattack_core.kernels.separable import Separable
-from nattack_core.strategies.base import rms, unit_rms
 
 # Upper edges, as shares of the highest frequency, of an axis's bins and of the rings over them.
 _BIN_EDGES = np.array([0.06, 0.12, 0.22, 0.38, 0.6, 0.8, 1.0])
@@ -105,21 +104,18 @@ class Covariance:
         self.device, self.shape, self.bands = device, shape, Bands(shape)
         channels, *sides = shape
         self._colour = _cosines(channels)
-        self._mixer = device.put(self._colour.astype(np.float32))
         self._near, self._wide = (
             Separable(device, *(_blur(n, s) for n in sides)) for s in (1.2, 2)
         )
         windows = [np.sin(np.pi * (np.arange(n) + 0.5) / n) ** 0.5 for n in sides]
         windows = [window / np.sqrt((window**2).mean()) for window in windows]
         self._window = device.put(np.outer(*windows).astype(np.float32))
-        # The first mask is separable, so it folds into the transform.
-        self._plain = Separable(device, *(_cosines(len(w)) * w for w in windows))
         self._unmasked = Separable(device, *(_cosines(len(w)) / w for w in windows))
         down, across = self.bands.bins
         tall, wide = (int(members[:_CONTRAST_BINS].sum()) or 1 for members in (down, across))
-        self._edges = Separable(device, _cosines(sides[0])[:tall], _cosines(sides[1])[:wide])
-        self._edges_shape, self.plain_size = (channels, tall, wide), math.prod(shape)
-        self.size = self.plain_size + math.prod(self._edges_shape)
+        plain = [_cosines(len(w)) * w for w in windows]  # the first mask folds into the transform
+        edges = [_cosines(sides[0])[:tall], _cosines(sides[1])[:wide]]
+        self.fields = Fields(device, self._colour, plain, edges)
 
         cells = (down.T @ self.bands.profiles @ across).astype(np.float32)
         fields = cells[:, 0], cells[:, 1, :, :tall, :wide]
@@ -142,43 +138,23 @@ class Covariance:
         evened = detail * (nearby + 0.1 * nearby.mean(axis=(2, 3), keepdims=True) + 1e-12) ** -0.3
         return unit_rms(evened * self._window)
 
-    def noise(
-        self, white: Array, band: HostArray, signs: HostArray, lengths: HostArray, contrast: Array
-    ) -> Array:
-        """A texture in one band for each row, with a root mean square of `lengths`.
+    def textures(
+        self,
+        table: Array,
+        offsets: HostArray,
+        bands: HostArray,
+        signs: HostArray,
+        lengths: HostArray,
+    ) -> Textures:
+        """Describe a texture in one band for each row, with a root mean square of `lengths`.
 
-        It is one plane, made from `white`, in one hue, which has `signs` on the band's colour axes.
+        It is one plane in one hue, which has `signs` on the band's colour axes.
         """
-        put = self.device.put
-        white *= self._spectra[put(band)]
-        planes = self._plain.transposed(white)
-        if len(rows := put((band == len(self._hues) - 1).nonzero()[0])):
-            planes[rows] *= contrast[rows]
-        hues = ((self._hues[band] * signs)[:, None] @ self._colour)[:, 0]
+        hues = ((self._hues[bands] * signs)[:, None] @ self._colour)[:, 0]
         hues *= lengths[:, None] / rms(hues)
-        return planes * (put(hues.astype(np.float32))[:, :, None, None] / rms(planes))
-
-    def coefficients(self, moves: Array, contrast: Array) -> Array:
-        mixed = self._mix_colours(self._mixer, moves)
-        fields = self._plain(mixed), self._edges(mixed * contrast)
-        return self.device.xp.concatenate([field.reshape(len(moves), -1) for field in fields], 1)
-
-    def pixels(self, slopes: Array, contrast: Array | None = None) -> Array:
-        """Slopes from their coefficients; without `contrast`, from those of the first field alone."""
-        planes = self._plain.transposed(slopes[:, : self.plain_size].reshape(-1, *self.shape))
-        if contrast is not None:
-            edges = slopes[:, self.plain_size :].reshape(-1, *self._edges_shape)
-            edges = self._edges.transposed(edges)
-            edges *= contrast
-            planes += edges
-        return self._mix_colours(self._mixer.T, planes)
+        return Textures(table, offsets, self._spectra, bands, hues.astype(np.float32))
 
     def as_first_field(self, slopes: Array) -> Array:
-        """The inverse of `pixels` without `contrast`."""
-        planes = self._mix_colours(self._mixer, slopes.reshape(-1, *self.shape))
-        return self._unmasked(planes).reshape(-1, self.plain_size)
-
-    def _mix_colours(self, matrix: Array, planes: Array) -> Array:
-        if len(matrix) == 1:
-            return planes
-        return (matrix @ planes.reshape(*planes.shape[:-2], -1)).reshape(planes.shape)
+        """Invert `Fields.pixels` without a contrast."""
+        planes = self.fields.mix(slopes.reshape(-1, *self.shape))
+        return self._unmasked(planes).reshape(-1, self.fields.plain_size)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.gaps import GAPS, attention, gaps, without_own
 from nattack_core.strategies.base import Slots
 
-GAPS = 4  # to each of the clean image's three best rivals, and to all the rest
 _HEEDLESS = 128  # rows that ignore a detector; later doublings heed and ignore it in turn
 
 
@@ -16,33 +16,16 @@ class Rivals:
         self.classes = np.zeros((slots.capacity, GAPS - 1), np.int64)
 
     def choose(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        """With few classes the rivals repeat."""
-        ranked = np.argsort(-self._without_own(slots, new, scores, np), axis=1, kind="stable")
+        """Name the three best rivals of each clean image. With few classes the rivals repeat."""
+        others = without_own(scores, slots.goal[new], slots.task.ally)
+        ranked = np.argsort(-others, axis=1, kind="stable")
         available = slots.task.class_count - 1 - (slots.task.ally is not None)
         self.classes[new] = ranked[:, np.minimum(np.arange(GAPS - 1), available - 1)]
 
-    def _without_own(self, slots: Slots, which: HostArray, scores: Array, xp: Array) -> Array:
-        others = scores.copy()
-        others[xp.arange(len(which)), xp.asarray(slots.goal[which])] = -np.inf
-        if (ally := slots.task.ally) is not None:
-            others[:, ally] = -np.inf
-        return others
-
     def gaps(self, slots: Slots, which: HostArray, scores: Array) -> Array:
-        """(rows, GAPS) for rows of the slots `which`. The attack wants them negative."""
-        xp, put = slots.task.device.xp, slots.task.device.put
-        rows, named = xp.arange(len(which))[:, None], put(self.classes[which])
-        own = scores[rows, put(slots.goal[which, None])]
-        others = self._without_own(slots, which, scores, xp)
-        if (ally := slots.task.ally) is None and slots.task.class_count > GAPS:
-            others[rows, named] = -np.inf
-        gaps = own - xp.concatenate(
-            [scores[rows, named], others.max(axis=1, keepdims=True)], axis=1
-        )
-        if ally is not None:  # the last gap is the whole margin, and the others ignore the detector
-            gaps[:, -1] += xp.maximum(scores[:, ally] - own[:, 0], 0)
-        gaps = gaps.clip(-1e9, 1e9)  # a masked class must not overflow the slopes
-        return -gaps if slots.task.targeted else gaps
+        """Return (rows, GAPS) for rows of the slots `which`. The attack wants them negative."""
+        sign = -1 if slots.task.targeted else 1
+        return gaps(scores, slots.goal[which], self.classes[which], slots.task.ally, sign)
 
     def as_matrix(self, slots: Slots, which: HostArray) -> HostArray:
         """(len(which), GAPS, classes): the gaps as sums of scores. "The rest" counts as 0."""
@@ -52,17 +35,13 @@ class Rivals:
         matrix[rows[:, None], np.arange(GAPS - 1), self.classes[which]] = -1
         return -matrix if slots.task.targeted else matrix
 
-    def attention(self, slots: Slots, gaps: Array, told: HostArray) -> Array:
-        """How much each gap matters now: the least, or for a target all that are nearly greatest."""
-        xp = slots.task.device.xp
-        if not slots.task.targeted:
-            chosen = gaps.argmin(axis=1)
-            if slots.task.ally is not None:
-                # Many detectors fire only near the boundary, and heeding them stops a search there.
-                heeding = (told >= _HEEDLESS) & (np.log2(told / _HEEDLESS + 1e-9) % 2 < 1)
-                chosen = xp.where(
-                    slots.task.device.put(heeding), GAPS - 1, gaps[:, :-1].argmin(axis=1)
-                )
-            return (xp.arange(GAPS) == chosen[:, None]).astype(np.float32)
-        top = gaps.max(axis=1, keepdims=True)
-        return xp.exp((gaps - top) / (0.25 * abs(top) + 1e-30))
+    def attention(self, slots: Slots, which: HostArray, best_gaps: Array, told: HostArray) -> Array:
+        """Weigh the gaps of the slots `which`, whose searches have had `told` rows."""
+        if slots.task.targeted:
+            return attention(best_gaps, which, None)
+        eligible = np.ones((len(which), GAPS), bool)
+        if slots.task.ally is not None:
+            # Many detectors fire only near the boundary, and heeding them stops a search there.
+            heeding = (told >= _HEEDLESS) & (np.log2(told / _HEEDLESS + 1e-9) % 2 < 1)
+            eligible = heeding[:, None] == (np.arange(GAPS) == GAPS - 1)
+        return attention(best_gaps, which, eligible)

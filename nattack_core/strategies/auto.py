@@ -11,6 +11,7 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.rows import copy_rows
 from nattack_core.strategies.averaging import Averaging
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 from nattack_core.strategies.guided import Guided, seed_shape
@@ -118,25 +119,25 @@ class Auto(Strategy[AutoState]):
         return sizes
 
     @override
+    def groups(self, state: AutoState, live: HostArray) -> HostArray:
+        return np.asarray(state.turn[live])
+
+    @override
     def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> None:
-        device = slots.task.device
         for _, member, own, view, mask in self._members(state, slots, batch.slots):
-            if mask.all():
-                member.ask(own, view, batch, out)
-                return
-            part = Batch(batch.slots[mask], batch.sizes[mask])
-            rows = device.xp.empty((part.rows, *out.shape[1:]), np.float32)
-            member.ask(own, view, part, rows)
-            out[device.put(batch.per_row(mask).nonzero()[0])] = rows
+            part, rows = batch.part(mask)
+            if rows.stop - rows.start == part.rows:
+                member.ask(own, view, part, out[rows])
+            else:  # a population that the budget cut short lies apart, at the batch's end
+                apart = slots.task.device.xp.empty((part.rows, *out.shape[1:]), np.float32)
+                member.ask(own, view, part, apart)
+                copy_rows(out, batch.per_row(mask).nonzero()[0], apart, np.arange(part.rows))
 
     @override
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
         for _, member, own, view, mask in self._members(state, slots, batch.slots):
-            if mask.all():
-                member.tell(own, view, batch, answer)
-            else:
-                part = Batch(batch.slots[mask], batch.sizes[mask])
-                member.tell(own, view, part, answer.rows(batch.per_row(mask).nonzero()[0]))
+            part, rows = batch.part(mask)
+            member.tell(own, view, part, answer.rows(rows))
         at = batch.slots, state.turn[batch.slots]
         lowest = np.minimum.reduceat(answer.host_margins, batch.starts)
         state.lowest[at] = lowest = np.minimum(state.lowest[at], lowest)

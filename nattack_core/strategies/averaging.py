@@ -10,8 +10,9 @@ import numpy as np
 from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.rows import unit_rms
 from nattack_core.strategies._textures import mirrored_textures
-from nattack_core.strategies.base import Answer, Slots, Strategy, growing, unit_rms
+from nattack_core.strategies.base import Answer, Slots, Strategy, growing
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 import re
 from abc import ABC, abstractmethod
@@ -16,6 +15,7 @@ from nattack_core.errors import InputError
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, Device, HostArray, device_of
 from nattack_core.kernels.noise import keyed_bits
+from nattack_core.kernels.rows import rms, unit_rms
 from nattack_core.prior import STAGES, Prior
 
 
@@ -122,22 +122,14 @@ class Slots:
 class Answer:
     """What came of a batch, by row. Valid until the next `ask`. Nothing here is NaN."""
 
-    shown: Array  # the whole batch
+    pixels: Array  # what the model was really shown
     scores: Array  # (rows, classes) logits
     margins: Array  # negative means fooled
     host_margins: HostArray
     host_losses: HostArray  # the margins, or for a target its cross-entropy
-    chosen: Array = None  # this answer's rows of `shown`; all unless given
 
-    @functools.cached_property
-    def pixels(self) -> Array:
-        """What the model was really shown. Gathered on demand, as most searches never look."""
-        return self.shown if self.chosen is None else self.shown[self.chosen]
-
-    def rows(self, chosen: HostArray) -> Answer:
-        at = device_of(self.shown).put(chosen)
-        on_host = self.host_margins[chosen], self.host_losses[chosen]
-        return Answer(self.pixels, self.scores[at], self.margins[at], *on_host, at)
+    def rows(self, chosen: slice) -> Answer:
+        return Answer(*(part[chosen] for part in vars(self).values()))
 
 
 class Strategy[State](ABC):
@@ -181,6 +173,10 @@ class Strategy[State](ABC):
         """Rows in the next step of each live slot."""
         return np.full(len(live), self.first_population)
 
+    def groups(self, state: State, live: HostArray) -> HostArray:
+        """Number the live slots. Whole populations with equal numbers lie together in a batch."""
+        return np.zeros(len(live), np.int64)
+
     @abstractmethod
     def allocate(self, slots: Slots) -> State: ...
 
@@ -210,14 +206,3 @@ def pick(odds: HostArray, chance: HostArray) -> HostArray:
     """An index along the last axis, in proportion to `odds`, for each `chance` in [0, 1)."""
     totals = odds.cumsum(axis=-1)
     return np.asarray((totals[..., :-1] <= chance[..., None] * totals[..., -1:]).sum(axis=-1))
-
-
-def rms(rows: Array) -> Array:
-    """Each row's root mean square, shaped to broadcast over it, and never quite 0."""
-    flat = rows.reshape(len(rows), 1, -1)
-    squares = (flat @ flat.transpose(0, 2, 1)).reshape(-1, *(1,) * (rows.ndim - 1))
-    return (squares / flat.shape[2] + 1e-30) ** 0.5
-
-
-def unit_rms(rows: Array) -> Array:
-    return rows / rms(rows)

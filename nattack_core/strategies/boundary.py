@@ -15,7 +15,8 @@ import numpy as np
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.kernels.noise import read_noise, white_table
-from nattack_core.strategies.base import Answer, Slots, Strategy, rms
+from nattack_core.kernels.rows import rms
+from nattack_core.strategies.base import Answer, Slots, Strategy
 
 _TABLE = 2**22
 _BISECTIONS = 8  # steps that bring the first misclassified image to the boundary

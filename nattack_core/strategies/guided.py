@@ -8,18 +8,20 @@ from typing import ClassVar, override
 
 import numpy as np
 
-from nattack_core.kernels.bank import bank_add, bank_dots
+from nattack_core.kernels.bank import MEMORY, bank_add, bank_dots, bank_store, bank_weights
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.kernels.noise import read_noise, white_table
+from nattack_core.kernels.fields import MAX_AREA
+from nattack_core.kernels.gaps import GAPS
+from nattack_core.kernels.noise import white_table
+from nattack_core.kernels.rows import copy_rows
 from nattack_core.kernels.separable import Separable, resizer
 from nattack_core.strategies._class_slopes import ClassSlopes
 from nattack_core.strategies._covariance import Bands, Covariance
-from nattack_core.strategies._rivals import GAPS, Rivals
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick, rms
+from nattack_core.strategies._rivals import Rivals
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick
 
-MEMORY = 16  # past queries that an update keeps explained; also the largest population
-FULL_AREA, REDUCED_AREA = 64 * 64, 48 * 48  # a larger image is searched at the reduced size
+REDUCED_AREA = 48 * 48  # at which an image larger than MAX_AREA is searched
 _SHARES = "band_shares"  # the prior's table
 _TABLE = 2**20
 _FIRST_HOPE = 0.25
@@ -28,7 +30,7 @@ _FAR = 1e4  # radii; the projection turns so long a step into a corner or a poin
 
 def seed_shape(task: Task) -> tuple[int, ...]:
     channels, height, width = task.shape
-    shrink = 1 if height * width <= FULL_AREA else math.sqrt(REDUCED_AREA / (height * width))
+    shrink = 1 if height * width <= MAX_AREA else math.sqrt(REDUCED_AREA / (height * width))
     return channels, *(min(max(1, round(side * shrink)), 1024) for side in (height, width))
 
 
@@ -100,8 +102,8 @@ class Guided(Strategy[GuidedState]):
             contrast=slots.zeros(1, *shape[1:]),
             best=slots.zeros(*shape),
             best_gaps=slots.zeros(GAPS),
-            bank=slots.zeros(GAPS + MEMORY, covariance.size),
-            moves=slots.zeros(MEMORY, covariance.size),
+            bank=slots.zeros(GAPS + MEMORY, covariance.fields.size),
+            moves=slots.zeros(MEMORY, covariance.fields.size),
             gram=slots.zeros(MEMORY, MEMORY),
             best_margin=np.zeros(slots.capacity, np.float32),
             told=np.zeros(slots.capacity, np.int64),
@@ -120,124 +122,95 @@ class Guided(Strategy[GuidedState]):
         state.best_margin[new], state.told[new] = slots.clean_margin[new], 0
         if slots.offset is not None:  # expect the whole step to close a share of each gap
             downhill = covariance.as_first_field(state.reduced(slots.first_direction(new)))
-            lengths = abs(state.best_gaps[at]) * np.float32(-_FIRST_HOPE / covariance.plain_size)
+            lengths = abs(state.best_gaps[at]) * np.float32(
+                -_FIRST_HOPE / covariance.fields.plain_size
+            )
             slopes = downhill[:, None] * lengths.clip(-1e3, 0)[:, :, None]
-            state.bank[at, :GAPS, : covariance.plain_size] = slopes
+            state.bank[at, :GAPS, : covariance.fields.plain_size] = slopes
         if state.common:
             state.common.start(slots, new, scores)
 
     @override
     def ask(self, state: GuidedState, slots: Slots, batch: Batch, out: Array) -> None:
-        task, covariance, put = slots.task, state.covariance, slots.task.device.put
+        task, covariance = slots.task, state.covariance
         channels, *sides = covariance.shape
         chances = slots.uniforms(batch, 2 + channels)
         odds = covariance.bands.odds(slots.recall(_SHARES, batch.slots))
         band, signs = pick(batch.per_row(odds), chances[0]), np.where(chances[2:].T < 0.5, -1, 1)
         table = white_table(task.device, _TABLE + math.prod(sides))
-        white = read_noise(table, (chances[1] * _TABLE).astype(np.int32), (1, *sides))
         cooled = np.maximum((1 + state.told[batch.slot_of_row] / 30) ** -self.cooling, self.floor)
         sigma = cooled * (self.sigma if task.norm == "linf" else self.sigma_l2)
-        contrast = state.contrast[put(batch.slot_of_row)]
-        steps = covariance.noise(white, band, signs, sigma * _FAR * task.pixel_radius, contrast)
-        means = self._means(state, slots, batch.slots)[put(batch.population_of_row)]
+        offsets, lengths = (chances[1] * _TABLE).astype(np.int32), sigma * _FAR * task.pixel_radius
+        textures = covariance.textures(table, offsets, band, signs, lengths)
+        means = self._means(state, slots, batch.slots)
         if state.enlarge is None:
-            task.device.xp.add(steps, means, out=out)
+            covariance.fields.sample(out, batch, means, textures, state.contrast)
         else:
-            state.enlarge(steps + means, out)
+            seeds = task.device.xp.empty((batch.rows, *covariance.shape), np.float32)
+            covariance.fields.sample(seeds, batch, means, textures, state.contrast)
+            state.enlarge(seeds, out)
 
     def _means(self, state: GuidedState, slots: Slots, which: HostArray) -> Array:
-        """Down the slope that matters most, and a little towards the best point."""
-        covariance, put = state.covariance, slots.task.device.put
+        """Step down the slope that matters most, and a little towards the best point."""
         if state.common:
-            for behind, news in state.common.news(slots, which):
-                gaps = put(state.rivals.as_matrix(slots, behind))
-                state.bank[put(behind), :GAPS, : covariance.plain_size] += gaps @ news
-        at = put(which)
-        attention = state.rivals.attention(slots, state.best_gaps[at], state.told[which])
-        slopes = (attention[:, None] @ state.bank[at, :GAPS])[:, 0]
-        means, pull = covariance.pixels(slopes, state.contrast[at]), state.best[at]
-        means *= np.float32(-_FAR * slots.task.pixel_radius) / rms(means)
-        pull -= state.clean[at]
-        pull *= np.float32(self.inertia * _FAR)
-        means += pull
-        return means
+            state.common.catch_up(slots, which, state.rivals, state.bank)
+        attention = state.rivals.attention(slots, which, state.best_gaps, state.told[which])
+        images = state.clean, state.best, state.contrast
+        length, pull = -_FAR * slots.task.pixel_radius, self.inertia * _FAR
+        return state.covariance.fields.means(state.bank, which, attention, images, length, pull)
 
     @override
     def tell(self, state: GuidedState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        put = slots.task.device.put
-        at, sent = put(batch.slot_of_row), state.reduced(answer.pixels)
-        moves = state.covariance.coefficients(sent - state.best[at], state.contrast[at])
-        moves *= np.float32(1 / slots.task.pixel_radius)
+        fields, sent = state.covariance.fields, state.reduced(answer.pixels)
+        scale = 1 / slots.task.pixel_radius
+        moves = fields.coefficients(sent, batch.slot_of_row, state.best, state.contrast, scale)
         gaps = state.rivals.gaps(slots, batch.slot_of_row, answer.scores)
-        ring = put((state.told[batch.slot_of_row] + batch.rank_of_row) % MEMORY)
-        used = GAPS + np.minimum(state.told[batch.slots] + batch.sizes, MEMORY)
-        expected = self._remember(state, slots, batch, ring, used, moves)
-        surprises = gaps - state.best_gaps[at] - expected
-        self._correct_slopes(state, slots, batch, ring, used, surprises)
+        surprises = self._correct_slopes(state, slots, batch, moves, gaps)
 
         lowest = batch.lowest_rows(answer.host_margins)
         lowest = lowest[answer.host_margins[lowest] < state.best_margin[batch.slots]]
-        improved, kept = batch.slot_of_row[lowest], put(lowest)
-        state.best[at[kept]], state.best_gaps[at[kept]] = sent[kept], gaps[kept]
+        improved = batch.slot_of_row[lowest]
+        copy_rows(state.best, improved, sent, lowest)
+        copy_rows(state.best_gaps, improved, gaps, lowest)
         state.best_margin[improved] = answer.host_margins[lowest]
         state.told[batch.slots] += batch.sizes
         if slots.pilot_step is not None:
             if state.common:
-                first = slice(state.covariance.plain_size)
+                first = slice(fields.plain_size)
                 stage = int(slots.prior.stage(_SHARES, slots.pilot_step))
                 variances = state.variances[stage, first]
                 state.common.learn(slots, batch, moves[:, first], variances, answer.scores, lowest)
             self._refit(state, slots, batch, state.covariance.energies(moves), surprises)
 
-    def _remember(
-        self,
-        state: GuidedState,
-        slots: Slots,
-        batch: Batch,
-        ring: Array,
-        used: HostArray,
-        moves: Array,
-    ) -> Array:
-        """Put the moves in their places of the ring, and return the changes that the slopes expect."""
-        xp, put = slots.task.device.xp, slots.task.device.put
-        at, steps = put(batch.slot_of_row), slots.steps[batch.slots]
-        gains = state.variances[put(batch.per_row(slots.prior.stage(_SHARES, steps)))]
-        gains *= moves
-        state.bank[at, GAPS + ring] = gains
-        dots = bank_dots(state.bank, batch, used, moves)
-        state.gram[at, ring] = columns = dots[:, GAPS:]
-        # The matrix is symmetric under one covariance only.
-        if (changing := slots.prior.changes_after(_SHARES, steps - MEMORY)).any():
-            state.moves[at, ring] = moves
-            exact = bank_dots(state.moves, batch, (used - GAPS) * changing, gains)
-            columns = xp.where(put(batch.per_row(changing))[:, None], exact, columns)
-        state.gram[at, :, ring] = columns
-        return dots[:, :GAPS]
-
     def _correct_slopes(
-        self,
-        state: GuidedState,
-        slots: Slots,
-        batch: Batch,
-        ring: Array,
-        used: HostArray,
-        surprises: Array,
-    ) -> None:
-        """The least change, under the covariance, that explains the new rows and spoils no old one."""
-        xp, put = slots.task.device.xp, slots.task.device.put
-        count = len(batch.slots)
-        system = state.gram[put(batch.slots)].astype(np.float64)
-        diagonal = system.reshape(count, -1)[:, :: MEMORY + 1]
-        diagonal += self.nugget * diagonal + 1e-3
-        wanted = xp.zeros((count, MEMORY, GAPS))
-        wanted[put(batch.population_of_row), ring] = surprises
-        weights = xp.linalg.solve(system, wanted).transpose(0, 2, 1)
-        bank_add(state.bank, batch.slots, used, xp.ascontiguousarray(weights, np.float32))
+        self, state: GuidedState, slots: Slots, batch: Batch, moves: Array, gaps: Array
+    ) -> Array:
+        """Put the moves in the ring, fit the slopes to their gaps, and return the surprises."""
+        told, steps, owners = state.told[batch.slots], slots.steps[batch.slots], batch.slot_of_row
+        places = (batch.per_row(told) + batch.rank_of_row) % MEMORY
+        used = GAPS + np.minimum(told + batch.sizes, MEMORY)
+        stages = batch.per_row(slots.prior.stage(_SHARES, steps))
+        gains = bank_store(state.bank, owners, places, moves, state.variances, stages)
+        dots, columns = bank_dots(state.bank, batch, used, moves), None
+        # The Gram matrix is symmetric under one covariance only.
+        if (changing := slots.prior.changes_after(_SHARES, steps - MEMORY)).any():
+            rings = state.moves.reshape(-1, moves.shape[1])
+            copy_rows(rings, owners * MEMORY + places, moves, np.arange(batch.rows))
+            columns = bank_dots(state.moves, batch, (used - GAPS) * changing, gains)
+        weights, surprises = bank_weights(
+            state.gram,
+            batch,
+            places,
+            (dots, columns),
+            changing,
+            (gaps, state.best_gaps),
+            self.nugget,
+        )
         # Fade in large, rare steps, which saves a pass over the slopes in most.
-        told = state.told[batch.slots]
-        fading = batch.slots[(told + batch.sizes) // MEMORY > told // MEMORY]
-        if len(fading):
-            state.bank[put(fading), :GAPS] *= np.float32((1 - self.forgetting) ** MEMORY)
+        fading = (told + batch.sizes) // MEMORY > told // MEMORY
+        fades = np.where(fading, (1 - self.forgetting) ** MEMORY, 1).astype(np.float32)
+        bank_add(state.bank, batch.slots, used, weights, fades)
+        return surprises
 
     def _refit(
         self, state: GuidedState, slots: Slots, batch: Batch, energy: Array, surprises: Array

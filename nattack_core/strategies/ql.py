@@ -10,8 +10,9 @@ import numpy as np
 from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.rows import unit_rms
 from nattack_core.strategies._textures import mirrored_textures
-from nattack_core.strategies.base import Answer, Slots, Strategy, unit_rms
+from nattack_core.strategies.base import Answer, Slots, Strategy
 
 _LINEAR = 1e-2  # noise this small passes through the sampler's tanh unbent
 

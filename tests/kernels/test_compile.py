@@ -6,7 +6,7 @@ from importlib import resources
 
 import pytest
 
-from nattack_core.kernels import launch
+from nattack_core.kernels import bank, fields, gaps, launch
 from tests.support import simulated_gpu
 
 FILES = sorted(
@@ -46,5 +46,9 @@ def test_nvrtc_and_the_simulation_see_the_same_parameters(file, compiler):
         assert re.findall(r"\.param \.[usfb](\d+)", parameters) == expected
 
 
-def test_block_size_is_the_same_in_python_and_cuda():
-    assert f"#define THREADS {launch.THREADS}\n" in launch.source(FILES[0])
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(launch, "THREADS"), (gaps, "GAPS"), (bank, "MEMORY"), (fields, "MAX_AREA")],
+)
+def test_constants_are_the_same_in_python_and_cuda(module, name):
+    assert f"#define {name} {getattr(module, name)}\n" in "".join(map(launch.source, FILES))

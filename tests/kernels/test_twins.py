@@ -5,14 +5,15 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nattack_core.kernels import launch, nes
-from nattack_core.kernels.bank import bank_add, bank_dots
+from nattack_core.kernels import bank, gaps, launch, nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, to_host
 from nattack_core.kernels.finish import Feed, finish_l2, finish_linf
-from nattack_core.kernels.margin import margins
+from nattack_core.kernels.margin import margins, margins_and_losses
 from nattack_core.kernels.noise import normal, read_noise
 from nattack_core.kernels.paint import TURN, Strokes, paint
+from nattack_core.kernels.rows import copy_rows
+from nattack_core.strategies._covariance import Covariance
 
 SHAPES = [(1, 1, 1), (1, 15, 17), (1, 1, 257), (3, 7, 5), (2, 33, 31)]
 BATCH = Batch(np.array([2, 0, 3]), np.array([3, 1, 2]))
@@ -128,12 +129,17 @@ def test_preprocess_bit_for_bit(twins, shape, kind):
 @pytest.mark.parametrize(
     ("targeted", "reject"), [(False, None), (False, 2), (True, None), (True, 2)]
 )
-def test_margins_bit_for_bit(twins, classes, targeted, reject):
+def test_margins_and_losses(twins, classes, targeted, reject):
     scores = uniform(CPU, 6, classes, low=-9, high=9)
     scores[1, 2], scores[2, 0], scores[3, -1] = 20, np.nan, np.nan
     named = np.array([0, 1, 0, 1, 1, 0])
     assert np.isnan(margins(scores, named, targeted, reject)).nonzero()[0].tolist() == [2, 3]
-    twins(lambda device: [margins(device.put(scores), named, targeted, reject)], equal_nan=True)
+
+    def both(device):
+        return margins_and_losses(device.put(scores), named, targeted, reject)
+
+    twins(lambda device: [both(device)[0]], equal_nan=True)
+    twins(lambda device: [both(device)[1]], 1e-5 * targeted, equal_nan=True)
 
 
 def test_a_launch_with_the_wrong_scalar_width_is_caught(simulation):
@@ -142,23 +148,104 @@ def test_a_launch_with_the_wrong_scalar_width_is_caught(simulation):
     out = uniform(gpu(0), 1)
     arguments = out, out, np.int32([0]), np.int32(0), np.int32(-1), np.int32(1), np.int32(1)
     with pytest.raises(AssertionError, match="parameter 6 is int64, not int32"):
-        launch.launch("margin", "margins", 1, *arguments)
+        launch.launch("margin", "margins_and_losses", 1, *arguments)
 
 
 @pytest.mark.parametrize("size", [1, 255, 257, 1000])
-def test_bank(twins, size):
-    used = np.array([7, 3, 5])
+def test_the_bank_stores_multiplies_and_adds(twins, size):
+    used, places = np.array([20, 5, 9]), np.array([15, 0, 1, 0, 3, 4])
 
     def compute(device):
-        bank, rows = (
-            uniform(device, SLOTS, 7, size, low=-1),
+        vectors = uniform(device, SLOTS, 20, size, low=-1)
+        rows, variances = (
             uniform(device, BATCH.rows, size, seed=1),
+            uniform(device, 3, size, seed=3),
         )
-        dots = bank_dots(bank, BATCH, used, rows)
-        bank_add(bank, BATCH.slots, used, uniform(device, 3, 2, 5, low=-1, seed=2))
-        return dots, bank
+        gains = bank.bank_store(vectors, BATCH.slot_of_row, places, rows, variances, places % 3)
+        dots = bank.bank_dots(vectors, BATCH, used, rows)
+        weights = uniform(device, 3, 4, 16, low=-1, seed=2)
+        bank.bank_add(vectors, BATCH.slots, used, weights, np.float32([1, 0.5, 1]))
+        return gains, dots, vectors
 
-    twins(compute, 3e-5)
+    twins(compute, 1e-4)
+
+
+@pytest.mark.parametrize("changing", [[False] * 3, [True, False, True]])
+def test_bank_weights(twins, changing):
+    batch, places = Batch(BATCH.slots, np.array([16, 1, 2])), np.r_[5:16, 0:5, 7, 15, 0]
+    moves = uniform(CPU, SLOTS, 16, 30, low=-1)
+    grams, old = moves @ moves.transpose(0, 2, 1), uniform(CPU, SLOTS, 16, 16, seed=1)
+    grams[3, 4, :] = grams[3, :, 4] = 0  # a place that is not used yet
+    rows = grams[batch.slot_of_row, places]
+    dots = np.hstack([uniform(CPU, batch.rows, 4), rows])
+
+    def compute(device):
+        gram = device.put(np.where(np.arange(SLOTS)[:, None, None] == 2, old, grams))
+        products = device.put(dots), device.put(1.5 * rows) if any(changing) else None
+        both = uniform(device, batch.rows, 4, seed=2), uniform(device, SLOTS, 4, seed=3)
+        flags = np.array(changing)
+        return *bank.bank_weights(gram, batch, places, products, flags, both, 0.1), gram
+
+    twins(compute, 1e-5)
+
+
+def test_bank_catch_up(twins):
+    signs = np.random.default_rng(0).integers(-1, 2, (3, 4, 6)).astype(np.float32)
+
+    def compute(device):
+        vectors, table = uniform(device, SLOTS, 20, 300), uniform(device, 5, 6, 257, seed=1)
+        stages = np.array([[-1, 0], [1, 4], [-1, 3]])
+        bank.bank_catch_up(vectors, BATCH.slots, signs, table, stages, 0.3)
+        return [vectors]
+
+    twins(compute, 1e-6)
+
+
+@pytest.mark.parametrize("classes", [3, 4, 5, 257])
+@pytest.mark.parametrize(("ally", "sign"), [(None, 1), (2, 1), (None, -1)])
+def test_gaps_bit_for_bit(twins, classes, ally, sign):
+    scores, own = uniform(CPU, 6, classes, low=-9, high=9), np.array([0, 1, 0, 1, 1, 0])
+    scores[0, 1] = -1e15
+    ranked = np.argsort(-gaps.without_own(scores, own, ally))
+    rivals = ranked[:, np.minimum(np.arange(3), classes - 2 - (ally is not None))]
+    twins(lambda device: [gaps.gaps(device.put(scores), own, rivals, ally, sign)])
+
+
+@pytest.mark.parametrize("targeted", [False, True])
+def test_attention(twins, targeted):
+    slots, values = np.arange(600)[::-2], np.rint(uniform(CPU, 600, 4, low=-3, high=3))  # with ties
+    eligible = None if targeted else (slots[:, None] % 3 == 0) == (np.arange(4) == 3)
+    twins(lambda device: [gaps.attention(device.put(values), slots, eligible)], 1e-6)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (3, 64, 64)])
+def test_fields(twins, shape):
+    def compute(device):
+        covariance = Covariance(device, shape)
+        fields, last = covariance.fields, len(covariance.bands.counts) - 1
+        clean, best = (uniform(device, SLOTS, *shape, seed=seed) for seed in (1, 2))
+        contrast = uniform(device, SLOTS, 1, *shape[1:], low=0.2, seed=3)
+        vectors = uniform(device, SLOTS, 20, fields.size, low=-1, seed=4)
+        attention = device.put(np.float32([[0, 1, 0, 0], [0.2, 1, 0, 0.7], [0, 0, 0, 1]]))
+        means = fields.means(vectors, BATCH.slots, attention, (clean, best, contrast), -2.0, 0.5)
+        bands, signs = np.array([0, last, 1, last, last - 1, 0]), np.ones((BATCH.rows, shape[0]))
+        offsets, lengths = np.int32([0, 7, 900, 31, 5, 77]), np.linspace(0.5, 1, BATCH.rows)
+        textures = covariance.textures(device.put(normal(5000)), offsets, bands, signs, lengths)
+        rows = uniform(device, BATCH.rows, *shape)
+        fields.sample(rows, BATCH, means, textures, contrast)
+        return means, rows, fields.coefficients(rows, BATCH.slot_of_row, best, contrast, 0.7)
+
+    twins(compute, 1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_copy_rows_bit_for_bit(twins, shape):
+    def compute(device):
+        target, source = uniform(device, SLOTS, *shape), uniform(device, 3, *shape, seed=1)
+        copy_rows(target, BATCH.slots, source, np.array([1, 1, 0]))
+        return [target]
+
+    twins(compute)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -4,7 +4,7 @@ Its arrays are as strict as CuPy's: they do not mix with NumPy's, and reach the 
 `get`, which is logged. Each launch is checked against the signature that the C++ compiler saw.
 """
 
-import contextlib
+import collections
 import ctypes
 import functools
 import re
@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 SHIM = Path(__file__).with_name("cuda_shim.hpp")
-VIEWS = ("reshape", "ravel", "transpose", "empty", "empty_like")  # which launch nothing
+VIEWS = ("reshape", "ravel", "transpose", "view", "empty", "empty_like")  # which launch nothing
 
 
 def kernel_names(code):
@@ -50,27 +50,37 @@ def _unwrap(value):
     return value
 
 
-def _wrap(value):
-    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+def _wrap(value, owner=None):
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    return DeviceArray(np.asarray(value), None if owner is None else owner.device.id)
 
 
-def _on_device(function):
+def _launch_on(*arrays):
+    DeviceArray.operations += 1
+    if any(isinstance(a, DeviceArray) and a.device.id != Card.current for a in arrays):
+        raise ValueError("the device where the array resides is different from the current device")
+
+
+def _on_device(function, owner=None):
     def call(*args, **kwargs):
-        DeviceArray.operations += getattr(function, "__name__", "") not in VIEWS
+        if getattr(function, "__name__", "") not in VIEWS:
+            _launch_on(owner, *args)
         with np.errstate(all="ignore"):
-            return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
+            result = function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()})
+        return _wrap(result, owner)
 
     return call
 
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
-    device = types.SimpleNamespace(id=0)
     downloads: list = []  # noqa: RUF012 (the shape of every array that crossed to the host)
     uploads: list = []  # noqa: RUF012 (the bytes of every array that crossed from it)
     operations = 0  # about the launches that CuPy would make for itself
 
-    def __init__(self, values):
+    def __init__(self, values, index=None):
         self.values = values
+        self.device = types.SimpleNamespace(id=Card.current if index is None else index)
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
         return _on_device(getattr(ufunc, method))(*inputs, **kwargs)
@@ -82,15 +92,16 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         if name.startswith("__"):
             raise AttributeError(name)
         value = getattr(self.values, name)
-        return _on_device(value) if callable(value) else _wrap(value)
+        return _on_device(value, self) if callable(value) else _wrap(value, self)
 
     def __getitem__(self, key):
         part = self.values[_unwrap(key)]
-        DeviceArray.operations += not np.may_share_memory(part, self.values)
-        return _wrap(part)
+        if part.size and not np.may_share_memory(part, self.values):
+            _launch_on(self, key)
+        return _wrap(part, self)
 
     def __setitem__(self, key, value):
-        DeviceArray.operations += 1
+        _launch_on(self, key, value)
         self.values[_unwrap(key)] = _unwrap(value)
 
     def __len__(self):
@@ -103,7 +114,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return bool(self.get())
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.device.id
 
     def __array_namespace__(self):
         return cupy
@@ -124,6 +135,9 @@ class RawModule:
     def __init__(self, code, options):
         self.code = code
 
+    def compile(self):
+        pass
+
     def get_function(self, kernel):
         return functools.partial(self._launch, kernel)
 
@@ -131,6 +145,7 @@ class RawModule:
         cells = []
         for expected, argument in zip(signature(self.code, kernel), arguments, strict=True):
             if isinstance(argument, DeviceArray):
+                assert argument.device.id == Card.current
                 given, argument = f"{argument.dtype}*", np.uint64(argument.data.ptr)
             else:
                 null = argument.dtype == np.uint64 and argument == 0 and "*" in expected
@@ -143,8 +158,31 @@ class RawModule:
         self.launches.append(kernel)
 
 
-class Stream(contextlib.nullcontext):
+class Card:
+    """As cupy.cuda.Device."""
+
+    current, compute_capability = 0, "90"
+
+    def __init__(self, index):
+        self.index = index
+
+    def __enter__(self):
+        self.before, Card.current = Card.current, self.index
+        return self
+
+    def __exit__(self, *_):
+        Card.current = self.before
+
+
+class Stream:
     ptr = 1234
+    entered = collections.defaultdict(lambda: [Stream()])  # noqa: RUF012 (a stack for each card)
+
+    def __enter__(self):
+        self.entered[Card.current].append(self)
+
+    def __exit__(self, *_):
+        self.entered[Card.current].pop()
 
     def synchronize(self):
         pass
@@ -152,13 +190,12 @@ class Stream(contextlib.nullcontext):
 
 class _Cupy(types.ModuleType):
     ndarray, RawModule = DeviceArray, RawModule
-    linalg = types.SimpleNamespace(solve=_on_device(np.linalg.solve))
     cuda = types.SimpleNamespace(
         is_available=lambda: True,
-        runtime=types.SimpleNamespace(getDeviceCount=lambda: 1),
-        Device=lambda index: contextlib.nullcontext(),
+        runtime=types.SimpleNamespace(getDeviceCount=lambda: 2),
+        Device=Card,
         Stream=Stream,
-        get_current_stream=Stream,
+        get_current_stream=lambda: Stream.entered[Card.current][-1],
     )
 
     def asarray(self, value, dtype=None, order="K"):
@@ -189,6 +226,7 @@ def runtime_with_cuda(ort, log):
 
         def bind_input(self, name, place, *rest):
             log.append(("bind_input", place))
+            self.rows = rest[2][0]
             self.real.bind_input(name, "cpu", *rest)
 
         def bind_output(self, name, place, *rest):
@@ -204,12 +242,23 @@ def runtime_with_cuda(ort, log):
             return ["CUDAExecutionProvider", "CPUExecutionProvider"]
 
         def get_provider_graph_assignment_info(self):
-            return []
+            """The CUDA provider has no kernels for quantised arithmetic."""
+            parts = super().get_provider_graph_assignment_info()
+            return [
+                types.SimpleNamespace(
+                    ep_name=self.get_providers()[bool(re.search("^QLinear|Integer", node.op_type))],
+                    get_nodes=[node].copy,
+                )
+                for part in parts
+                for node in part.get_nodes()
+            ]
 
         def io_binding(self):
             return Binding(super().io_binding())
 
         def run_with_iobinding(self, binding, options):
+            log.append(("run", (id(self), binding.rows)))
+            DeviceArray.operations += 1
             super().run_with_iobinding(binding.real, options)
 
     return types.SimpleNamespace(
