@@ -144,18 +144,21 @@ def open_oracle(model: Any, images: Images, name: str, batch_size: int | None) -
     try:
         return on(gpu(int(name.partition(":")[2] or images.home.index)))
     except NoGpuError as error:
-        cause, fallback = str(error), on(CPU) if name == "auto" else None
+        if name == "auto":
+            return on(CPU)
+        raise InputError(
+            f"device {name!r} needs a GPU, but {error}, or use device 'cpu'"
+        ) from error
     except InputError as error:
         if not isinstance(model, OnnxModel):
             raise
         fallback = on(CPU)  # which raises in its turn if the fault is the model's
-        cause = (
+        if name == "auto":
+            return fallback
+        raise InputError(
             f"the model runs on the CPU and fails on the GPU ({one_line(error.__cause__ or error)}); "
-            "install this package's gpu extra, which includes cuDNN"
-        )
-    if name != "auto" or fallback is None:
-        raise InputError(f"device {name!r} needs a GPU, but {cause}, or use device 'cpu'")
-    return fallback
+            "install this package's gpu extra, which includes cuDNN, or use device 'cpu'"
+        ) from error
 
 
 def _reject_column(reject_class: Any, problem: Problem) -> int | None:

@@ -1,13 +1,23 @@
 """Whole attacks on the GPU path: simulated by default, real under --gpu."""
 
 import numpy as np
+import onnx
 import pytest
 
 from nattack_core import InputError, OnnxModel, attack, strategies
 from nattack_core.adapters import session
+from nattack_core.kernels import device
 from nattack_core.kernels.device import to_host
 from tests.support import simulated_gpu
-from tests.support.models import Linear, as_floats, linear_graph, pictures, plain_session
+from tests.support.models import (
+    Linear,
+    as_floats,
+    linear_graph,
+    node,
+    pictures,
+    plain_session,
+    weights,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -69,5 +79,68 @@ def test_a_provider_that_does_not_load_is_never_a_silent_fallback(
     monkeypatch.setattr(loaded, "get_providers", lambda self: ["CPUExecutionProvider"])
     path, images = linear_graph(tmp_path / "m.onnx", (1, 6, 6)), pictures(5, 1, 6, 6)
     with pytest.raises(InputError, match="CUDA provider did not load"):
+        attack(path, images, device="cuda")
+    assert attack(path, images, max_queries=3).device == "cpu"
+
+
+def too_old(monkeypatch):
+    monkeypatch.setattr(simulated_gpu.Card, "compute_capability", "70")
+
+
+def without_cudnn(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("cuDNN is unavailable")
+
+    monkeypatch.setattr(session.runtime().InferenceSession, "run_with_iobinding", fail)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"), [(too_old, "compute capability 7.0"), (without_cudnn, "cuDNN is unavail")]
+)
+def test_a_gpu_that_cannot_work_is_passed_over_or_named(
+    simulation, tmp_path, monkeypatch, spoil, cause
+):
+    spoil(monkeypatch)
+    path, images = linear_graph(tmp_path / "m.onnx", (1, 6, 6)), pictures(5, 1, 6, 6)
+    with pytest.raises(InputError, match=cause):
+        attack(path, images, device="cuda")
+    assert attack(path, images, max_queries=3).device == "cpu"
+
+
+@pytest.mark.parametrize(("asked", "used"), [("auto", "cuda:1"), ("cuda:0", "cuda:0")])
+def test_images_on_a_second_gpu_come_back_to_it(simulation, tmp_path, asked, used):
+    path, images = linear_graph(tmp_path / "m.onnx", (1, 6, 6)), pictures(5, 1, 6, 6)
+    result = attack(path, device.gpu(1).put(images), eps=0.3, device=asked)
+    assert (result.device, result.adversarial.device.id) == (used, 1)
+    assert (Linear(36).predict(to_host(result.adversarial)) != Linear(36).predict(images)).all()
+
+
+@pytest.mark.parametrize(("dtype", "tensor_cores"), [(np.float16, "1"), (np.float32, "0")])
+def test_the_weights_type_decides_on_tensor_cores(simulation, tmp_path, dtype, tensor_cores):
+    cast = node("Cast", "x", "in", to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    back = node("Cast", "z", "y", to=onnx.TensorProto.FLOAT)
+    matrix = weights(36).astype(dtype)
+    path = linear_graph(tmp_path / "m.onnx", (1, 6, 6), matrix, before=[cast], after=[back])
+    attack(path, pictures(5, 1, 6, 6), max_queries=3, device="cuda")
+    chosen = {value[0][1]["use_tf32"] for event, value in simulation if event == "providers"}
+    assert chosen == {tensor_cores}
+
+
+def test_a_model_whose_arithmetic_stays_on_the_cpu_is_not_said_to_run_on_the_gpu(
+    simulation, tmp_path
+):
+    path = linear_graph(
+        tmp_path / "m.onnx",
+        (1, 6, 6),
+        (weights(36) * 20).astype(np.int8),
+        dtype=np.uint8,
+        before=[node("Identity", "x", "in")],
+        after=[node("Cast", "z", "y", to=onnx.TensorProto.FLOAT)],
+    )
+    model = onnx.load(path)
+    model.graph.node[2].op_type = "MatMulInteger"
+    onnx.save(model, path)
+    images = pictures(5, 1, 6, 6, dtype=np.uint8)
+    with pytest.raises(InputError, match=r"on the CPU \(MatMulInteger"):
         attack(path, images, device="cuda")
     assert attack(path, images, max_queries=3).device == "cpu"

@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -46,6 +48,16 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, route):
     code = "import nattack_core.kernels as k; print(k.__file__)"
     assert run(sys.executable, "-c", code, **place).startswith(str(site))
     assert json.loads(run(site / "bin" / "nattack", "demo", "--json", **place))["broken"] > 50
+
+
+@pytest.mark.parametrize("system", ["linux", "win32", "darwin"])
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64", "AMD64", "ARM64", "arm64"])
+def test_each_platform_gets_one_build_of_onnx_runtime(system, machine):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"]["gpu"])
+    platform = {"sys_platform": system, "platform_machine": machine}
+    builds = {r.name for r in wanted if "onnxruntime" in r.name and r.marker.evaluate(platform)}
+    assert len(builds) == 1
 
 
 def test_the_readme_example_runs(capsys):

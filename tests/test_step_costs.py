@@ -1,12 +1,22 @@
 """What one step costs on a GPU, counted on the simulated one; and running out of memory."""
 
+import collections
+import importlib.metadata
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from nattack_core import attack, strategies
+from nattack_core.adapters.batching import FewSizes, SteadySize
 from nattack_core.engine import Engine
+from nattack_core.oracle import Oracle
 from nattack_core.strategies.base import Slots
 from tests.support.models import Linear, assert_same_outcome, linear_graph, pictures, weights
+from tests.support.shared_data import data_set, model_path
 from tests.support.simulated_gpu import DeviceArray, RawModule
 
 
@@ -20,12 +30,12 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
     def counted(engine):
         for log in (DeviceArray.downloads, DeviceArray.uploads, RawModule.launches):
             log.clear()
+        DeviceArray.operations = 0
         before = engine.problem.oracle.rows_sent
         step(engine)
         rows = engine.problem.oracle.rows_sent - before
-        costs.append(
-            (list(DeviceArray.downloads), len(RawModule.launches), sum(DeviceArray.uploads) / rows)
-        )
+        launches = len(RawModule.launches) + DeviceArray.operations + len(DeviceArray.uploads)
+        costs.append((list(DeviceArray.downloads), launches, sum(DeviceArray.uploads) / rows))
 
     matrix, images = weights(3 * 16 * 16), pictures(3, 3, 16, 16)
     path, predicted = (
@@ -48,7 +58,7 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
     assert len(costs) > 1
     for downloads, launches, uploaded in costs[1:]:  # the first also uploads tables
         assert [shape[0] for shape in downloads] == [2]  # a margin and a loss for each row
-        assert launches <= 12
+        assert launches < 60 or strategy in ("zoo", "square")  # which loop over the images
         assert uploaded < images[0].nbytes / 4
 
 
@@ -76,6 +86,53 @@ def test_array_operations_do_not_grow_with_the_batch(simulation, monkeypatch, st
     loops_over_images = strategy == "zoo" or (strategy, norm) == ("square", "l2")
     if not loops_over_images:
         assert many <= few + 5  # a few run only when some row needs them
+
+
+def test_the_real_cupy_accepts_whole_attacks_and_a_step_of_auto_stays_under_60(compiler):
+    if "cupy" not in importlib.metadata.packages_distributions():
+        pytest.skip("CuPy is not installed")
+    command = [sys.executable, "-m", "tests.support.cupy_replay"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    assert done.returncode == 0, done.stderr
+    costs = json.loads(done.stdout)
+    assert min(map(min, costs.values())) > 0
+    assert max(costs["auto, long"][48:]) < 60  # after the pilot
+    assert np.mean(costs["auto"]) < 60  # with the pilot and the checks of examples
+
+
+def test_an_ordinary_attack_keeps_each_sessions_shape_with_little_padding(
+    simulation, shared, monkeypatch
+):
+    monkeypatch.setattr(RawModule, "threads", 1)
+    query, wanted = Oracle.query, []
+    monkeypatch.setattr(Oracle, "query", lambda *a: wanted.append(len(a[2])) or query(*a))
+    images, labels = (part[:100] for part in data_set("cifar10"))
+    result = attack(model_path("cifar10_resnet20"), images, labels)
+    sizes = collections.defaultdict(list)
+    for session, rows in (value for event, value in simulation if event == "run"):
+        sizes[session].append(rows)
+    assert (result.device, result.success_rate) == ("cuda:0", 1)
+    assert all((np.diff(rows) != 0).sum() <= 0.05 * len(rows) for rows in sizes.values())
+    assert sum(map(sum, sizes.values())) == result.total_queries <= 1.15 * sum(wanted)
+
+
+@pytest.mark.parametrize("most", [1, 48, 4096])
+def test_few_sizes_serve_any_demand_with_little_padding(most):
+    batching, sizes = FewSizes(), []
+    demand = np.random.default_rng(0).geometric(0.01, 300).tolist()
+    for wanted in demand:
+        while wanted > 0:
+            sizes.append(batching.call_size(wanted, most))
+            wanted -= sizes[-1]
+    assert set(sizes) <= {min(4**power, most) for power in range(7)}
+    assert sum(demand) <= sum(sizes) <= 1.15 * sum(demand)
+
+
+def test_a_lone_session_keeps_its_size_while_the_demand_drifts():
+    batching, demand = SteadySize(), np.arange(1000, 100, -1)
+    sizes = np.array([batching.call_size(wanted, 4096) for wanted in demand.tolist()])
+    assert ((demand <= sizes) & (sizes <= 1.15 * demand)).all()
+    assert (np.diff(sizes) != 0).mean() <= 0.05
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA failure 2: out of memory")])

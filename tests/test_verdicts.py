@@ -194,3 +194,17 @@ def test_a_budget_that_allows_no_search_says_so(strategy):
     result = attack(Linear(64), pictures(3, 1, 8, 8), max_queries=1, strategy=strategy)
     assert result.status.tolist() == ["inconclusive"] * 3
     assert result.reason.tolist() == ["no queries left for a search"] * 3
+
+
+def test_rounding_that_depends_on_the_batch_size_keeps_batches_and_gives_no_false_example():
+    model, images, sizes = Linear(64), pictures(30, 1, 8, 8), []
+
+    def rounding(batch):
+        sizes.append(len(batch))
+        return model(batch) * np.float32([1, 1.004, 1, 0.996] if len(batch) > 1 else 1)
+
+    result = attack(rounding, images, eps=0.05, max_queries=200)
+    assert np.mean(sizes) > 4
+    assert result.success.any()
+    for scores in (model.scores(result.adversarial), rounding(result.adversarial)):
+        assert (scores.argmax(axis=1) != result.labels)[result.success].all()

@@ -12,7 +12,6 @@ import numpy as np
 from nattack_core.kernels.bank import bank_catch_up
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.kernels.rows import copy_rows
 from nattack_core.strategies._covariance import Covariance
 from nattack_core.strategies._rivals import Rivals
 from nattack_core.strategies.base import Slots, Task
@@ -40,13 +39,12 @@ class ClassSlopes:
         self._covariance = covariance
         self._table = covariance.as_first_field(device.put(table)).reshape(table.shape)
         self._stage = np.zeros(slots.capacity, np.int64)  # the last that each slot was given
-        self._best_scores = slots.zeros(slots.task.class_count)
+        self._best_scores = np.zeros((slots.capacity, slots.task.class_count), np.float32)
         self._coefficients = device.xp.zeros(table.shape[1:], np.float32)
         self._unknown = device.xp.ones(table.shape[2], np.float32)  # shares of their variances
 
     def start(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        put = slots.task.device.put
-        self._best_scores[put(new)], self._stage[new] = put(scores), -1
+        self._best_scores[new], self._stage[new] = scores, -1
 
     def catch_up(self, slots: Slots, which: HostArray, rivals: Rivals, bank: Array) -> None:
         """Add to the slopes of the slots `which` what has been learned since they last asked."""
@@ -67,21 +65,21 @@ class ClassSlopes:
     ) -> None:
         """moves: each row's coefficients, from its best point. kept: the rows that become that."""
         assert slots.pilot_step is not None
-        xp, put = slots.task.device.xp, slots.task.device.put
-        changes = scores - self._best_scores[put(batch.slot_of_row)]
-        copy_rows(self._best_scores, batch.slot_of_row[kept], scores, kept)
-        changes = xp.where(abs(scores) < 1e9, changes, 0).clip(-1e9, 1e9)  # less masked classes
+        # What is a few numbers per row is computed on the host, where it costs no launches.
+        put, scores = slots.task.device.put, to_host(scores)
+        changes = scores - self._best_scores[batch.slot_of_row]
+        self._best_scores[batch.slot_of_row[kept]] = scores[kept]
+        changes = np.where(abs(scores) < 1e9, changes, 0).clip(-1e9, 1e9)  # less masked classes
         changes -= changes.mean(axis=1, keepdims=True)
 
-        own = (moves * moves) @ variances * _OWN_VARIANCE + 1e-3
+        own = to_host((moves * moves) @ variances) * _OWN_VARIANCE + 1e-3
         sizes = ((changes * changes).sum(axis=1) / own) ** 0.5 + 1e-20
-        changes *= xp.minimum(1, _OUTLIER * xp.sort(sizes)[len(sizes) // 2] / sizes)[:, None]
+        changes *= np.minimum(1, _OUTLIER * np.sort(sizes)[len(sizes) // 2] / sizes)[:, None]
 
         gains = moves * (variances * self._unknown)
-        # The system is small, and a GPU's solver takes longer to load than all of these take here.
-        system = to_host(gains @ moves.T + xp.diag(own)).astype(np.float64)
+        system = (to_host(gains @ moves.T) + np.diag(own)).astype(np.float64)
         gains = put(np.linalg.solve(system, np.eye(len(moves))).astype(np.float32)) @ gains
-        self._coefficients += (changes - moves @ self._coefficients.T).T @ gains
+        self._coefficients += (put(changes) - moves @ self._coefficients.T).T @ gains
         self._unknown *= (1 - (gains * moves).sum(axis=0)).clip(0.1, 1)
         if slots.ends_stage:
             slopes = self._covariance.fields.pixels(self._coefficients).reshape(

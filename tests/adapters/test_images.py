@@ -1,6 +1,7 @@
 """Image files and other libraries' arrays."""
 
 import struct
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -148,6 +149,16 @@ def test_large_sets_stay_on_the_disk(tmp_path, monkeypatch, name):
     tracemalloc.stop()
     assert result.adversarial.shape == images.shape
     assert peak < images.nbytes * 0.7
+
+
+def test_an_unpacked_archive_leaves_no_file_with_a_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(array_files, "IN_MEMORY_BYTES", 10)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    np.savez_compressed(tmp_path / "a.npz", np.asfortranarray(COLOUR))
+    mapped = array_files.read_array(tmp_path / "a.npz", "images")
+    assert isinstance(mapped, np.memmap)
+    np.testing.assert_array_equal(mapped, COLOUR)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.npz"]
 
 
 class Foreign:

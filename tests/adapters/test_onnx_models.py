@@ -241,3 +241,17 @@ def test_other_inputs_take_constants(path, shape):
     breaks_all(
         OnnxModel(path, constants={"heat": -2}), predict=lambda x: LINEAR.scores(x).argmin(axis=1)
     )
+
+
+def test_weights_behind_symbolic_links_serve_the_edited_copy_too(tmp_path):
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    saving = {"save_as_external_data": True, "location": "weights", "size_threshold": 100}
+    after = [node("Softmax", "z", "y")]
+    linear_graph(tmp_path / "blobs" / "m.onnx", (1, 6, 6), batch=1, after=after, **saving)
+    for name, blob in (("m.onnx", "a1"), ("weights", "b2")):
+        (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{blob}")
+    facts = describe(OnnxModel(tmp_path / "snapshot" / "m.onnx"))
+    assert facts["search_reads"] == "the scores before Softmax"
+    assert "the search uses a re-batched copy" in facts["batching"]
