@@ -8,7 +8,7 @@ UV_SETUP = $(filter $(OWN_UV),$(UV))
 INSTALL = $(UV) pip install --quiet --python $(BIN)/python
 # What runs the GPU checks. Offline, with CuPy already installed: make test-gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python
-GPU_TESTS = tests/kernels tests/test_on_gpu.py
+GPU_TESTS = tests/kernels tests/engine/test_on_gpu.py
 HOST_PYTHON ?= 3.12
 GPU_SETUP = $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.gpu)
 

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from nattack_core.adapters import session
+from benchmarks.data import DATA
+from nattack_core.adapters.models import session
 from nattack_core.kernels import device
-from tests.support import shared_data, simulated_gpu
+from tests.support import simulated_gpu
 
 
 def pytest_addoption(parser):
@@ -54,6 +55,6 @@ def gpu(request):
 
 @pytest.fixture
 def shared():
-    if not shared_data.DATA.is_dir():
+    if not DATA.is_dir():
         pytest.skip("the real models and images are absent; see NATTACK_DATA in docs/benchmarks.md")
-    return shared_data.DATA
+    return DATA

@@ -5,7 +5,7 @@ python -m benchmarks.arithmetic
 
 from benchmarks import cases
 from benchmarks.timing import seconds_in, timed
-from nattack_core.adapters.session import Session
+from nattack_core.adapters.models.session import Session
 
 
 def own_share(case):

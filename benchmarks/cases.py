@@ -5,11 +5,11 @@ import json
 
 import numpy as np
 
+from benchmarks.data import DATA, data_set, model_path
+from benchmarks.graphs import as_floats
 from nattack_core import OnnxModel, attack, demo
-from nattack_core.adapters.images import open_images
-from nattack_core.adapters.pictures import Framing
-from tests.support.models import as_floats
-from tests.support.shared_data import DATA, data_set, model_path
+from nattack_core.adapters.data.images import open_images
+from nattack_core.adapters.data.pictures import Framing
 
 
 @dataclasses.dataclass(frozen=True)

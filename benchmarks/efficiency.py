@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import cases
+from benchmarks.data import DATA, vnncomp_outcomes
 from benchmarks.timing import print_table
 from nattack_core.report.figures import save_success_curves
 from nattack_core.strategies.square import Square
-from tests.support.shared_data import DATA, vnncomp_outcomes
 
 P_INITS = (0.8, 0.3, 0.05)
 

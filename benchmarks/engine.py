@@ -14,13 +14,13 @@ import numpy as np
 from benchmarks import algorithm1, networks
 from benchmarks.timing import best_seconds, print_table, seconds_in, timed
 from nattack_core import OnnxModel, attack
-from nattack_core.check import stand_in_images
-from nattack_core.kernels import bank, finish, margin, nes, noise, paint
+from nattack_core.analysis.check import stand_in_images
+from nattack_core.analysis.throughput import measure
+from nattack_core.kernels import bank, margin, nes, noise, paint, project
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, gpu
 from nattack_core.kernels.rows import copy_rows
-from nattack_core.oracle import Oracle
-from nattack_core.throughput import measure
+from nattack_core.querying.counted_model import CountedModel
 
 
 def shares(device, seconds, folder):
@@ -49,7 +49,7 @@ def kernels(device, seconds, folder):
     offsets = np.arange(3 * batch.rows, dtype=np.int32).reshape(-1, 3) * 1009
     seeds = nes.Seeds(table, offsets, batch.per_row(ones), shape[1:])
     coarse = nes.Seeds(table, offsets, seeds.scales, (32, 32))
-    weights, feed, plain = device.put(seeds.scales), finish.Feed(std=(0.5,)), finish.Feed()
+    weights, feed, plain = device.put(seeds.scales), project.Feed(std=(0.5,)), project.Feed()
     stroke = np.int32([[9, 9, 99, 99]]), np.int32([[9000, 9000, 0]]), np.ones((1, 3), np.float32)
     strokes = paint.Strokes(*(part.repeat(batch.rows, 0) for part in stroke))
     # Banks of 20 vectors, as long as those of the largest images, which fill `rows`.
@@ -66,8 +66,11 @@ def kernels(device, seconds, folder):
         "sample": (1, lambda: nes.sample(rows, batch, seeds, mean, 0.03)),
         "sample, upsampling": (1, lambda: nes.sample(rows, batch, coarse, mean, 0.03)),
         "update": (1, lambda: nes.update(mean, batch, seeds, weights, 0 * ones, ones)),
-        "finish_linf": (2, lambda: finish.finish_linf(rows, batch, clean, 0.03, True, None, plain)),
-        "finish_l2": (3, lambda: finish.finish_l2(rows, batch, clean, 3.0, False, None, plain)),
+        "project_linf": (
+            2,
+            lambda: project.project_linf(rows, batch, clean, 0.03, True, None, plain),
+        ),
+        "project_l2": (3, lambda: project.project_l2(rows, batch, clean, 3.0, False, None, plain)),
         "preprocess": (2, lambda: feed.apply(rows, spare)),
         "read_noise": (1, lambda: noise.read_noise(table, offsets[:, 0].copy(), shape)),
         "paint": (1, lambda: paint.paint(rows, mean, batch.slot_of_row, singly, strokes)),
@@ -117,7 +120,7 @@ def own_work(device, seconds, folder):
         for budget in (301, 1 + 300 * steps):  # the first builds the tables
             # A callable's rows are copied for it, which is no work of the search's.
             options = {"strategy": "nattack-paper", "max_queries": budget, "progress": False}
-            with seconds_in((Oracle, "_call")) as in_model:
+            with seconds_in((CountedModel, "_call")) as in_model:
                 result, whole = timed(attack, model, device.put(images), **options)
             ours = (whole - sum(in_model) * (not device.is_gpu)) / result.total_queries
         for name, cost in theirs.items():

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from tests.support.models import node, save_graph, tensor
+from benchmarks.graphs import node, save_graph, tensor
 
 
 def resnet(path, side, stem, stages, classes, bottleneck):

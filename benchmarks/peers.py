@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from nattack_core import OnnxModel
-from nattack_core.problem import pose
+from nattack_core.querying.problem import build_problem
 
 
 def scores_of(model, images):
     """NCHW tensors to the very scores that our searches read."""
-    oracle = pose(model, images[:4], device="cpu").oracle
+    oracle = build_problem(model, images[:4], device="cpu").oracle
     return lambda x: torch.tensor(
         oracle.search(oracle.connection.feed.apply(x.contiguous().numpy()))
     )

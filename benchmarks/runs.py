@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.data import DATA, data_set, model_path
+from benchmarks.graphs import as_floats, linear_graph, weights
 from benchmarks.timing import command, print_table, seconds_in, timed
 from nattack_core import OnnxModel, attack
-from nattack_core.runs import saving
-from tests.support.models import as_floats, linear_graph, weights
-from tests.support.shared_data import DATA, data_set, model_path
+from nattack_core.runs.storage import saving
 
 RESNET = model_path("cifar10_resnet20")
 
@@ -39,7 +39,10 @@ def workers(folder):
 def saving_share(folder):
     """All that `run_dir` adds, the report included."""
     model, (images, labels) = OnnxModel(RESNET), data_set("cifar10")
-    saved = [(saving, "_open"), *((saving.SavedBook, name) for name in ("begin", "enter", "end"))]
+    saved = [
+        (saving, "_open"),
+        *((saving.SavedRunState, name) for name in ("begin", "enter", "end")),
+    ]
     for name, pixels in (("uint8", images), ("float32", as_floats(images))):
         for levels, count in ((8, 2000), (4, 300)):
             options = {"eps": levels / 255, "run_dir": folder / f"{name}-{levels}"}

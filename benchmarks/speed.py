@@ -14,12 +14,12 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import cases, networks
+from benchmarks.data import data_set, model_path
 from benchmarks.efficiency import geometric_mean
+from benchmarks.graphs import as_floats, plain_session
 from benchmarks.timing import best_seconds, command, print_table, timed
 from nattack_core import OnnxModel, attack, learn_distribution, load_run, strategies
-from nattack_core.check import stand_in_images
-from tests.support.models import as_floats, plain_session
-from tests.support.shared_data import data_set, model_path
+from nattack_core.analysis.check import stand_in_images
 
 ROUNDS = 3
 

@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 
+from benchmarks.data import data_set, model_path
+from benchmarks.graphs import as_floats, plain_session
 from nattack_core import OnnxModel, attack
-from tests.support.models import as_floats, plain_session
-from tests.support.shared_data import data_set, model_path
 
 # Name: (model, data set, images, strategy).
 CASES = {

@@ -2,10 +2,10 @@
 
 import pytest
 
+from benchmarks.data import data_set, model_path
+from benchmarks.graphs import as_floats
 from benchmarks.speed import Bare
 from nattack_core import OnnxModel, attack
-from tests.support.models import as_floats
-from tests.support.shared_data import data_set, model_path
 
 # Model: (images, queries an image, the share aimed at).
 CASES = {"cifar10_resnet20": (32, 301, 0.90), "cifar10_adv2_resnet4b": (100, 901, 0.5)}

@@ -1,4 +1,4 @@
-"""The search for the scale that takes a move to the L2 sphere. Twin: `fit_to_sphere` in finish.cu.
+"""The search for the scale that takes a move to the L2 sphere. Twin: `fit_to_sphere` in project.cu.
 
 Lengths are squared, and on the 8-bit grid they are in levels, where their sums are exact.
 """

@@ -7,15 +7,15 @@ _root = _Path(__file__).resolve().parent.parent
 if (_root / "pyproject.toml").is_file() and (_root / "kernels").is_dir():
     __path__.append(str(_root))
 
-from nattack_core.adapters.onnx_model import OnnxModel
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.analysis.verify import verify_run
 from nattack_core.api import attack
-from nattack_core.distributions.distribution import Distribution
-from nattack_core.distributions.learning import learn_distribution
 from nattack_core.errors import InputError
-from nattack_core.prior import Prior
-from nattack_core.result import Result
-from nattack_core.runs.folder import load_run
-from nattack_core.runs.verify import verify_run
+from nattack_core.learning.distribution import Distribution
+from nattack_core.learning.learn import learn_distribution
+from nattack_core.results.result import Result
+from nattack_core.runs.storage.folder import load_run
+from nattack_core.strategies.starts.prior import Prior
 
 __all__ = [
     "Distribution",

@@ -12,26 +12,26 @@ from typing import Any, Never
 import numpy as np
 
 from nattack_core import strategies
-from nattack_core.adapters.onnx_model import OnnxModel
-from nattack_core.adapters.pictures import Framing, Size
-from nattack_core.ball import Ball
-from nattack_core.diagnosis import require_plausible_accuracy
+from nattack_core.adapters.data.pictures import Framing, Size
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.engine.confirmation import name_own_labels
+from nattack_core.engine.job import Job
 from nattack_core.errors import InputError, whole
-from nattack_core.initialiser import Initialiser
-from nattack_core.job import Job
-from nattack_core.prior import Prior
-from nattack_core.problem import Problem, pose, require_device_name
-from nattack_core.result import Result
-from nattack_core.runs import disk, saving
-from nattack_core.runs.book import Book
-from nattack_core.runs.cluster import Cluster
-from nattack_core.runs.conduct import Conductor
+from nattack_core.querying.preprocessing import require_plausible_accuracy
+from nattack_core.querying.problem import Problem, build_problem, require_device_name
+from nattack_core.results.result import Result
+from nattack_core.runs.cluster.executor import Cluster
+from nattack_core.runs.driver import RunDriver
 from nattack_core.runs.examples import Examples
+from nattack_core.runs.executor import work
 from nattack_core.runs.outcome import outcome
 from nattack_core.runs.setup import Setup
-from nattack_core.runs.work import work
+from nattack_core.runs.state import RunState
+from nattack_core.runs.storage import disk, saving
 from nattack_core.strategies.base import Strategy
-from nattack_core.verdicts import name_own_labels
+from nattack_core.strategies.starts.initialiser import Initialiser
+from nattack_core.strategies.starts.prior import Prior
+from nattack_core.threat.region import Region
 
 MAX_QUERIES, MAX_BATCH_SIZE = 10**9, 2**16
 
@@ -86,7 +86,7 @@ def attack(
     cluster = Cluster.asked_for(workers, scheduler, client, device, batch_size)
     if cluster:  # the device is the workers'; this process only checks the input
         device = "cpu" if isinstance(model, OnnxModel | str | os.PathLike) else "auto"
-    problem = pose(
+    problem = build_problem(
         model,
         images,
         labels,
@@ -97,7 +97,7 @@ def attack(
         device=device,
         batch_size=batch_size,
     )
-    balls = Ball.all_of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
+    balls = Region.all_of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
     start = None if init is None else Initialiser.load(init, problem.images.layout.chw)
     job = Job(balls[0], search, budget, seed, prior, problem.keys, init=start)
     return solve(problem, job, balls, progress, run_dir, cluster)
@@ -116,7 +116,7 @@ def checked_counts(
 def solve(
     problem: Problem,
     job: Job,
-    balls: Sequence[Ball],
+    balls: Sequence[Region],
     progress: bool | None,
     run_dir: str | os.PathLike[str] | None = None,
     cluster: Cluster | None = None,
@@ -131,17 +131,17 @@ def solve(
         if cluster:
             stack.enter_context(cluster)
         if run_dir is None:
-            book, examples = Book(setup), [Examples(problem.images, None) for _ in balls]
+            state, examples = RunState(setup), [Examples(problem.images, None) for _ in balls]
         else:
-            book = stack.enter_context(saving.opened(run_dir, problem, job, setup))
-            examples = book.folder.examples(problem.images)
-        Conductor(problem, job, balls, book, examples, cluster or work, progress).run()
+            state = stack.enter_context(saving.opened(run_dir, problem, job, setup))
+            examples = state.folder.examples(problem.images)
+        RunDriver(problem, job, balls, state, examples, cluster or work, progress).run()
 
         classes = problem.classes
         aims = None if problem.targets is None else classes.numbers[problem.targets]
-        result = outcome(book, problem.images, examples, aims, classes.names, job.prior)
-        if isinstance(book, saving.SavedBook):
-            book.end(result)
+        result = outcome(state, problem.images, examples, aims, classes.names, job.prior)
+        if isinstance(state, saving.SavedRunState):
+            state.end(result)
     return result
 
 

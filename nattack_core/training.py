@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.images import to_pixels
+from nattack_core.adapters.data.images import to_pixels
 from nattack_core.errors import InputError, new_file, whole
-from nattack_core.initialiser import INPUT, OUTPUT
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.kernels.separable import bilinear_weights
-from nattack_core.runs.disk import replacing
-from nattack_core.runs.folder import Folder
+from nattack_core.runs.storage.disk import replacing
+from nattack_core.runs.storage.folder import Folder
+from nattack_core.strategies.starts.initialiser import INPUT, OUTPUT
 
 LEAST_EXAMPLES, MOST_EXAMPLES = 20, 50_000
 SEED_SIDE = 32
@@ -36,7 +36,7 @@ def learn_init(
     epochs, seed = whole("epochs", epochs, 1, 10_000), whole("seed", seed, 0, 2**63 - 1)
     if saved.setup.targeted:
         raise InputError("the regressor sees no target; learn from an untargeted run")
-    broken = np.flatnonzero(saved.book.records[0]["status"] == "broken")[:MOST_EXAMPLES]
+    broken = np.flatnonzero(saved.state.records[0]["status"] == "broken")[:MOST_EXAMPLES]
     if len(broken) < LEAST_EXAMPLES:
         raise InputError(
             f"the run has {len(broken)} examples; attack more images, for {LEAST_EXAMPLES} at least"

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.graphs import linear_graph
 from nattack_core import attack, strategies
-from tests.support.models import Linear, assert_same_outcome, linear_graph, pictures
+from tests.support.models import Linear, assert_same_outcome, pictures
 
 ITEMS = [(3, 6, 5), (6, 5, 3), (1, 7, 7), (7, 9), (5, 5, 1)]
 

@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.data import DATA, data_set, model_path, vnncomp_outcomes
+from benchmarks.graphs import as_floats, plain_session
 from nattack_core import OnnxModel, attack
-from tests.support.models import as_floats, assert_same_outcome, plain_session
-from tests.support.shared_data import DATA, data_set, model_path, vnncomp_outcomes
+from tests.support.models import assert_same_outcome
 
 pytestmark = pytest.mark.usefixtures("shared")
 MANIFEST = json.loads((DATA / "wild/manifest.json").read_text()) if DATA.is_dir() else {}

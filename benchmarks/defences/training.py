@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy, pad
 
-from tests.support.shared_data import DATA
+from benchmarks.data import DATA
 
 BATCH = 100
 

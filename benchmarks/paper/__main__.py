@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 
 from benchmarks import defences
+from benchmarks.data import DATA
 from benchmarks.paper import experiments, learned
 from benchmarks.paper.lab import SIZES, Row
 from benchmarks.paper.published import TABLE_1
-from tests.support.shared_data import DATA
 
 ON_DEFENCES = ("proof", "table1", "ablation", "table2", "figure1", "figure2")
 ON_RESNET = ("distributions", "regressor")

@@ -9,10 +9,10 @@ from benchmarks.defences.training import narrowed
 from benchmarks.paper.ablation import RETUNED, STEPS
 from benchmarks.paper.lab import Row
 from benchmarks.paper.published import ABLATION, published
+from nattack_core.analysis.transfer import outcomes
 from nattack_core.kernels.margin import margins
 from nattack_core.report.figures import draw_success, save_transfer_matrix
 from nattack_core.report.statistics import interval
-from nattack_core.runs.transfer import outcomes
 from nattack_core.strategies.nattack_paper import NattackPaper
 
 BLACK_BOX = ("auto", "square", "ql", "zoo", "nattack-paper")

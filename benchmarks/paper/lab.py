@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from benchmarks import defences
+from benchmarks.data import data_set
 from benchmarks.defences.vanilla_imagenet import SIDE
+from benchmarks.graphs import as_floats
 from benchmarks.paper.bpda import bpda
 from nattack_core import OnnxModel, attack
-from nattack_core.adapters.pictures import Framing
-from nattack_core.problem import pose
-from nattack_core.runs.transfer import outcomes
-from tests.support.models import as_floats
-from tests.support.shared_data import data_set
+from nattack_core.adapters.data.pictures import Framing
+from nattack_core.analysis.transfer import outcomes
+from nattack_core.querying.problem import build_problem
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Row:
     @functools.cached_property
     def problem(self):
         options = {"reject_class": self.defence.reject_class, "device": "cpu"}
-        problem = pose(self.model, self.all_images, self.all_labels, **options)
+        problem = build_problem(self.model, self.all_images, self.all_labels, **options)
         assert problem.oracle.randomised == self.defence.randomised, "the noise must be on"
         return problem
 

@@ -5,11 +5,11 @@ import time
 import numpy as np
 import torch
 
+from benchmarks.data import DATA, data_set, model_path
+from benchmarks.graphs import as_floats, plain_session
 from nattack_core import OnnxModel, attack, learn_distribution
 from nattack_core.strategies.nattack_paper import NattackPaper
 from nattack_core.training import learn_init
-from tests.support.models import as_floats, plain_session
-from tests.support.shared_data import DATA, data_set, model_path
 
 # What a regressor learns varies with the run that teaches it. Its loss was chosen on other seeds.
 LESSON_SEEDS = (5, 6, 7)

@@ -14,7 +14,7 @@ from nattack_core import strategies
 from nattack_core.api import attack
 from nattack_core.cli import options
 from nattack_core.errors import InputError
-from nattack_core.runs.folder import REPORT
+from nattack_core.runs.storage.folder import REPORT
 from nattack_core.strategies.base import Strategy
 
 

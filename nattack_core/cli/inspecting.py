@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from nattack_core.adapters.onnx_model import OnnxModel
-from nattack_core.adapters.pictures import Framing, Size
-from nattack_core.check import describe
+from nattack_core.adapters.data.pictures import Framing, Size
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.analysis.check import describe
+from nattack_core.analysis.throughput import measure
 from nattack_core.cli import options
 from nattack_core.errors import InputError
-from nattack_core.throughput import measure
 
 
 @click.command()

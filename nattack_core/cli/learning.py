@@ -11,8 +11,8 @@ import numpy as np
 
 from nattack_core import training
 from nattack_core.cli import options
-from nattack_core.distributions import learning
-from nattack_core.distributions.distribution import Distribution
+from nattack_core.learning import learn as learning
+from nattack_core.learning.distribution import Distribution
 
 
 @click.command()

@@ -12,7 +12,7 @@ from typing import Any, override
 import click
 
 from nattack_core import errors
-from nattack_core.adapters.onnx_model import OnnxModel
+from nattack_core.adapters.models.onnx_model import OnnxModel
 
 type Command = Callable[..., Any]
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses

@@ -10,13 +10,13 @@ from typing import Any
 import click
 import numpy as np
 
-from nattack_core.adapters.onnx_model import OnnxModel
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.analysis import transfer as replay
+from nattack_core.analysis.verify import verify_run
 from nattack_core.cli import options
 from nattack_core.errors import InputError
-from nattack_core.runs import disk, saving
-from nattack_core.runs import transfer as replay
-from nattack_core.runs.folder import Folder
-from nattack_core.runs.verify import verify_run
+from nattack_core.runs.storage import disk, saving
+from nattack_core.runs.storage.folder import Folder
 
 _MOST_SHOWN = 20
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from nattack_core.demo import CLASS_NAMES
 from nattack_core.kernels.device import HostArray
-from nattack_core.result import Result
+from nattack_core.results.result import Result
 
 _TILE, _GAP, _CAPTION, _MARGIN = 112, 12, 30, 120
 

@@ -10,7 +10,7 @@ from nattack_core.report import words
 from nattack_core.report.statistics import success_curve
 
 if TYPE_CHECKING:
-    from nattack_core.result import Result
+    from nattack_core.results.result import Result
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import jinja2
 import numpy as np
 from markupsafe import escape
 
-from nattack_core.ledger import STATUSES
+from nattack_core.engine.tracker import STATUSES
 from nattack_core.report import charts, gallery, words
 from nattack_core.report.statistics import interval
 
 if TYPE_CHECKING:
-    from nattack_core.result import Result
+    from nattack_core.results.result import Result
 
 _LONGEST_NAME = 60
 # With the gallery's limit, these keep any page under 5 MB.

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nattack_core.ledger import FLAT
+from nattack_core.engine.tracker import FLAT
 
 if TYPE_CHECKING:
-    from nattack_core.result import Result
+    from nattack_core.results.result import Result
 
 NORMS = {"linf": "Linf", "l2": "L2"}
 

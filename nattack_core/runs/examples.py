@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.array_files import RowFile
-from nattack_core.adapters.images import Images
+from nattack_core.adapters.data.array_files import RowFile
+from nattack_core.adapters.data.images import Images
 from nattack_core.kernels.device import CPU, Array, HostArray, device_of
 
 _TRANSIT_BYTES = 2**28

@@ -1,4 +1,4 @@
-"""From a finished book to its Result."""
+"""From a finished state to its Result."""
 
 from __future__ import annotations
 
@@ -9,27 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.images import Images
+from nattack_core.adapters.data.images import Images
 from nattack_core.kernels.device import CPU, HostArray
-from nattack_core.prior import Prior
-from nattack_core.result import Result, Samples
-from nattack_core.runs.book import Book
+from nattack_core.results.result import Result, Samples
 from nattack_core.runs.examples import Examples
+from nattack_core.runs.state import RunState
+from nattack_core.strategies.starts.prior import Prior
 
 _SAMPLES, _SAMPLE_VALUES = 12, 2**21
 
 
 def outcome(
-    book: Book,
+    state: RunState,
     images: Images,
     examples: Sequence[Examples],
     targets: HostArray | None,
     class_names: Sequence[str] | None,
     given_prior: Prior | None,
 ) -> Result:
-    setup, results = book.setup, []
+    setup, results = state.setup, []
     for level, kept in enumerate(examples):
-        table, prior = book.table(level), given_prior or book.prior(level)
+        table, prior = state.table(level), given_prior or state.prior(level)
         columns: dict[str, Any] = {
             name: table[name].copy() for name in table.dtype.names or () if name != "image"
         }
@@ -41,16 +41,16 @@ def outcome(
             targets=targets,
             names=images.names,
             class_names=dict(zip(setup.classes, class_names, strict=True)) if class_names else None,
-            total_queries=book.rows_sent,
+            total_queries=state.rows_sent,
             norm=setup.norm,
             eps=setup.eps[level],
             effective_eps=setup.effective_eps[level],
-            strategy=book.strategy,
-            max_queries=book.budget,
+            strategy=state.strategy,
+            max_queries=state.budget,
             seed=setup.seed,
-            device=", ".join(book.devices),
+            device=", ".join(state.devices),
             scores=setup.model["search_reads"],
-            randomised=book.randomised,
+            randomised=state.randomised,
             labelled=setup.labelled,
             prior=prior and prior.final(),
         )

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.layout import Layout
-from nattack_core.adapters.onnx_model import OnnxModel
-from nattack_core.ball import Ball
-from nattack_core.job import Job
+from nattack_core.adapters.data.layout import Layout
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
-from nattack_core.problem import Problem
+from nattack_core.querying.problem import Problem
+from nattack_core.threat.region import Region
 
 _PROBE_CLASSES = 16
 
@@ -40,7 +40,7 @@ class Setup:
     sha256: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, problem: Problem, job: Job, balls: Sequence[Ball]) -> Setup:
+    def of(cls, problem: Problem, job: Job, balls: Sequence[Region]) -> Setup:
         images, numbers, strategy = problem.images, problem.classes.numbers, job.strategy
         defaults = {
             f.name: f.default for f in getattr(strategy, "__dataclass_fields__", {}).values()

@@ -11,7 +11,7 @@ from nattack_core.strategies.base import Strategy
 
 
 def names() -> list[str]:
-    files = (module.name for module in pkgutil.iter_modules(__path__))
+    files = (module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg)
     return sorted(file.replace("_", "-") for file in files if file != "base" and file[0] != "_")
 
 

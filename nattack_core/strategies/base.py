@@ -16,7 +16,7 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, Device, HostArray, device_of
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.kernels.rows import rms, unit_rms
-from nattack_core.prior import STAGES, Prior
+from nattack_core.strategies.starts.prior import STAGES, Prior
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.graphs import linear_graph
 from nattack_core import OnnxModel, attack, demo
 from tests.support.command import nattack
-from tests.support.models import linear_graph, pictures
+from tests.support.models import pictures
 
 PROMISED = {
     "images",

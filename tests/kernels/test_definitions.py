@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nattack_core.ball import Ball
+from benchmarks.graphs import as_floats
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU
-from nattack_core.kernels.finish import Feed, finish_l2
 from nattack_core.kernels.margin import margins
 from nattack_core.kernels.noise import keyed_bits
+from nattack_core.kernels.project import Feed, project_l2
 from nattack_core.kernels.separable import bilinear_weights, resizer, upsample
-from tests.support.models import as_floats, pictures
+from nattack_core.threat.region import Region
+from tests.support.models import pictures
 
 
 @pytest.mark.parametrize(
@@ -29,10 +30,10 @@ def test_upsampling_matches_pillow(small, large):
 def test_l2_on_the_grid_uses_nearly_all_of_the_radius(shape, eps, direction):
     images = pictures(2, *shape, dtype=np.uint8)
     images[1, :, ::2] = 0  # like a digit, where half of the moves are clipped away
-    ball = Ball.of(eps, "l2", images.dtype, images[0].size)
+    ball = Region.of(eps, "l2", images.dtype, images[0].size)
     rows = direction(np.random.default_rng(0).standard_normal(images.shape, np.float32))
     batch = Batch(np.arange(2), np.ones(2))
-    finish_l2(rows, batch, as_floats(images), ball.inner_radius, True, None, Feed())
+    project_l2(rows, batch, as_floats(images), ball.inner_radius, True, None, Feed())
     np.testing.assert_array_equal(rows, as_floats(ball.export(rows, images)))
     used = ball.distances(ball.export(rows, images), images) / ball.radius
     assert ((used >= 0.95) & (used <= 1)).all()

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from nattack_core.adapters.session import Session
+from benchmarks.graphs import linear_graph
+from nattack_core.adapters.models.session import Session
 from nattack_core.kernels.device import CPU, own_arithmetic
-from tests.support.models import linear_graph
 
 
 def blas_threads():

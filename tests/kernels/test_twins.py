@@ -8,10 +8,10 @@ import pytest
 from nattack_core.kernels import bank, gaps, launch, nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, to_host
-from nattack_core.kernels.finish import Feed, finish_l2, finish_linf
 from nattack_core.kernels.margin import margins, margins_and_losses
 from nattack_core.kernels.noise import normal, read_noise
 from nattack_core.kernels.paint import TURN, Strokes, paint
+from nattack_core.kernels.project import Feed, project_l2, project_linf
 from nattack_core.kernels.rows import copy_rows
 from nattack_core.strategies._covariance import Covariance
 
@@ -95,13 +95,13 @@ def test_z_scores(twins, memory):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("grid", [False, True])
 @pytest.mark.parametrize(("probes", "kind"), [(None, "none"), (PROBES, "NHWC"), (None, "NCHW")])
-def test_finish_linf_bit_for_bit(twins, shape, grid, probes, kind):
+def test_project_linf_bit_for_bit(twins, shape, grid, probes, kind):
     def compute(device):
         rows, clean = (
             uniform(device, BATCH.rows, *shape, low=-0.2, high=0.2),
             uniform(device, SLOTS, *shape, seed=4),
         )
-        return finish_linf(rows, BATCH, clean, 0.1, grid, probes, feed(shape, kind)), rows
+        return project_linf(rows, BATCH, clean, 0.1, grid, probes, feed(shape, kind)), rows
 
     twins(compute)
 
@@ -109,11 +109,11 @@ def test_finish_linf_bit_for_bit(twins, shape, grid, probes, kind):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("grid", [False, True])
 @pytest.mark.parametrize("radius", [0.0061, 0.43, 50.0])
-def test_finish_l2(twins, shape, grid, radius):
+def test_project_l2(twins, shape, grid, radius):
     def compute(device):
         rows = uniform(device, BATCH.rows, *shape, low=-0.6, high=0.6)
         clean = device.xp.rint(uniform(device, SLOTS, *shape, seed=4) * 255) / 255
-        fed = finish_l2(rows, BATCH, clean, radius, grid, PROBES, feed(shape, "NHWC"))
+        fed = project_l2(rows, BATCH, clean, radius, grid, PROBES, feed(shape, "NHWC"))
         return fed / 5, rows
 
     twins(compute, 1e-5)

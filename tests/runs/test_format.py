@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.graphs import linear_graph
 from nattack_core import InputError, attack, demo, load_run, verify_run
-from nattack_core.adapters import array_files
-from nattack_core.runs.folder import Folder
-from nattack_core.runs.provenance import repeating
+from nattack_core.adapters.data import array_files
+from nattack_core.runs.storage.folder import Folder
+from nattack_core.runs.storage.provenance import repeating
 from tests.support.command import nattack
-from tests.support.models import Linear, assert_same_outcome, linear_graph, pictures
+from tests.support.models import Linear, assert_same_outcome, pictures
 from tests.support.runs import IMAGES, LABELS, OPTIONS, model_file
 
 # A run on 20 of the demo's Fashion-MNIST images (see its NOTICE). Never regenerate it.

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from benchmarks.graphs import weights
 from nattack_core import attack
 from nattack_core.kernels.noise import keyed_bits, normal
 from nattack_core.strategies import resolve
-from tests.support.models import weights
 
 STEPS, SAMPLES, SIGMA, ETA, SEED = 20, 300, 0.1, 0.008, 7
 

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from nattack_core import attack, strategies
-from nattack_core.engine import Engine
+from nattack_core.engine.loop import Engine
 from nattack_core.kernels import device
 from tests.support import driverless_cupy, simulated_gpu
 from tests.support.models import Linear, pictures

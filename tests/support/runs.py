@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from tests.support.models import Linear, linear_graph, pictures
+from benchmarks.graphs import linear_graph
+from tests.support.models import Linear, pictures
 
 IMAGES = pictures(90, 1, 8, 8, dtype=np.uint8)
 LABELS = Linear(64).predict(IMAGES)

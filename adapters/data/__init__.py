@@ -1,0 +1,1 @@
+"""Images, labels and class lists, from arrays and from files."""

@@ -1,0 +1,1 @@
+"""Commands that examine a model or a saved run."""

@@ -1,0 +1,79 @@
+"""What was understood of a model, without attacking it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.engine.confirmation import judge_clean
+from nattack_core.engine.tracker import ImageTracker
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import HostArray
+from nattack_core.querying.counted_model import CountedModel
+from nattack_core.querying.preprocessing import require_plausible_accuracy
+from nattack_core.querying.problem import build_problem
+
+_VOTES = 500  # the most draws spent on one clean image of a randomised model
+
+
+def stand_in_images(model: OnnxModel, count: int, side: int = 224) -> HostArray:
+    """Random images that fit the model; a free height or width is `side`."""
+    shape = model.input.shape or (None, 3, None, None)
+    item = shape if len(shape) == 3 and shape[0] == 3 else shape[1:]
+    sizes = [axis or side for axis in item]
+    if len(item) == 3 and not any(item):
+        sizes[0] = 3
+    if sum(size > 1 for size in sizes) == 1:  # a flat input
+        sizes = [1, 1, max(sizes)]
+    return np.random.default_rng(0).random((count, *sizes), np.float32)
+
+
+def describe(
+    model: OnnxModel, images: Any = None, labels: Any = None, **options: Any
+) -> dict[str, Any]:
+    """Facts by name. "problem" is present if an attack would refuse this clean accuracy."""
+    problem = build_problem(
+        model, stand_in_images(model, 5) if images is None else images, labels, **options
+    )
+    oracle = problem.oracle
+    facts: dict[str, Any] = {
+        "input": str(model.input),
+        "layout": oracle.connection.input_layout,
+        "type": oracle.connection.input_type,
+        "output": str(model.output),
+        "output_kind": oracle.kind,
+        "classes": problem.classes.count,
+        "search_reads": oracle.reads,
+        "batching": _batching(oracle),
+        "randomised": oracle.randomised,
+        "device": problem.device.name,
+        "clean_accuracy": None,
+    }
+    if images is not None:
+        facts["images"] = (
+            f"{len(problem.images)} of shape {problem.images.layout.item}, {problem.images.dtype}"
+        )
+    if problem.labelled:
+        with problem.device.activate():
+            tracker = ImageTracker(problem, _VOTES)
+            for chunk in problem.images.chunks():
+                judge_clean(problem, tracker, chunk, problem.images.read(chunk, problem.device))
+            facts["clean_accuracy"] = float(tracker.clean_correct.mean())
+            try:
+                require_plausible_accuracy(problem)
+            except InputError as error:
+                facts["problem"] = str(error)
+    return facts
+
+
+def _batching(oracle: CountedModel) -> str:
+    fixed = oracle.connection.untouched.fixed_rows
+    if oracle.rows_interact:
+        return "one row at a time, because rows affect each other"
+    if fixed is None:
+        return "any batch size"
+    if oracle.searched.fixed_rows is None:
+        return f"fixed at {fixed}; the search uses a re-batched copy with the same scores"
+    return f"fixed at {fixed}; looped, as no re-batched copy could be proved equal"

@@ -1,0 +1,71 @@
+"""Queries a second: of the bare session, and inside an attack."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+from nattack_core.adapters.data.images import to_pixels
+from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.analysis.check import stand_in_images
+from nattack_core.api import attack
+from nattack_core.querying.problem import build_problem
+
+_UNBREAKABLE = 1e-5  # a radius at which the searches run to their budget
+_QUERIES_AN_IMAGE = 500
+
+
+@dataclass(frozen=True)
+class Rates:
+    device: str
+    batch_size: int
+    bare: float
+    attack: float
+
+    @property
+    def share(self) -> float:
+        return self.attack / self.bare
+
+
+def measure(
+    model: OnnxModel,
+    batch_size: int | None = None,
+    *,
+    strategy: str = "auto",
+    device: str = "auto",
+    side: int = 224,
+    seconds: float = 2.0,
+) -> Rates:
+    """Time the session alone on one batch, then a whole attack of about as many queries."""
+    problem = build_problem(
+        model, stand_in_images(model, 5, side), device=device, batch_size=batch_size
+    )
+    oracle, place = problem.oracle, problem.device
+    size = oracle.batch_size
+    with place.activate():
+        pixels = to_pixels(
+            problem.images.read(next(problem.images.chunks())[:1].repeat(size), place)
+        )
+        fed = oracle.connection.feed.apply(pixels)
+        for _ in range(2):  # the first runs plan and allocate
+            oracle.query(oracle.searched, fed)
+        place.synchronize()
+        rows, start = 0, time.perf_counter()
+        while time.perf_counter() - start < seconds:
+            oracle.query(oracle.searched, fed)
+            place.synchronize()
+            rows += size
+        bare = rows / (time.perf_counter() - start)
+
+    count = max(5, min(math.ceil(rows / _QUERIES_AN_IMAGE) + size // 2, 4096))
+    images, budget = stand_in_images(model, count, side), max(8, rows // count)
+    elapsed, total = math.inf, 0
+    for queries in (3, budget):  # the first builds the strategy's tables
+        start = time.perf_counter()
+        total = attack(
+            model, images, eps=_UNBREAKABLE, strategy=strategy, max_queries=queries,
+            device=device, batch_size=size, progress=False,
+        ).total_queries  # fmt: skip
+        elapsed = time.perf_counter() - start
+    return Rates(place.name, size, bare, total / elapsed)

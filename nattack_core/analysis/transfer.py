@@ -1,0 +1,91 @@
+"""Replay saved examples against other models (Li et al., section 3.3)."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.data.images import to_pixels
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import CPU, HostArray
+from nattack_core.querying import majority
+from nattack_core.querying.preprocessing import require_plausible_accuracy
+from nattack_core.querying.problem import Problem, build_problem
+from nattack_core.runs.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """(sources, targets) counts. An example is tried if the target gets its clean image right."""
+
+    sources: list[str]
+    targets: list[str]
+    fooled: HostArray
+    tried: HostArray
+
+    @property
+    def rates(self) -> HostArray:
+        return np.asarray(self.fooled / np.where(self.tried, self.tried, np.nan))
+
+
+def transfer(
+    runs: Sequence[str | os.PathLike[str]], models: Mapping[str, Any], device: str = "auto"
+) -> Transfer:
+    """The targets are the model of each run, then `models` by name."""
+    folders = {str(run): Folder.finished(run) for run in runs}
+    targets = {
+        name: (saved.onnx_model(saved.model_path(None)), saved.setup.reject_class)
+        for name, saved in folders.items()
+        if "path" in saved.setup.model and (not models or saved.model_places())
+    }
+    targets |= {name: (model, None) for name, model in models.items()}
+    if not targets:
+        raise InputError("these runs attacked callables; name an ONNX file to replay them against")
+    counts = np.zeros((2, len(folders), len(targets)), np.int64)
+    for row, (source, saved) in enumerate(folders.items()):
+        for column, (target, (model, reject)) in enumerate(targets.items()):
+            try:
+                counts[:, row, column] = _replay(saved, model, reject, device)
+            except InputError as error:
+                raise InputError(
+                    f"{source} cannot be replayed against {target}: {error}"
+                ) from error
+    return Transfer(list(folders), list(targets), *counts)
+
+
+def _replay(saved: Folder, model: Any, reject: int | None, device: str) -> tuple[int, int]:
+    records = saved.state.records[0]
+    problem = build_problem(
+        model, saved.images, records["label"], targets=saved.classes("targets"),
+        reject_class=reject, device=device,
+    )  # fmt: skip
+    fooled = tried = 0
+    with problem.device.activate():
+        require_plausible_accuracy(problem)
+        for images in saved.images.chunks(np.flatnonzero(records["status"] == "broken")):
+            images = images[outcomes(problem, images, saved.images.read(images, CPU), clean=True)]
+            if len(images):
+                tried += len(images)
+                fooled += int(outcomes(problem, images, saved.files.read(0, images)).sum())
+    return fooled, tried
+
+
+def outcomes(
+    problem: Problem, images: HostArray, rows: HostArray, *, clean: bool = False
+) -> HostArray:
+    """Whether each NCHW row fools the model, or if `clean` is right; by majority where it is random."""
+    pixels = to_pixels(problem.device.put(rows))
+
+    def draw(cases: HostArray) -> HostArray:
+        scores = problem.oracle.judge(pixels[problem.device.put(cases)])
+        if clean:
+            return np.asarray(scores.argmax(axis=1) == problem.labels[images[cases]])
+        return problem.fooled(images[cases], scores)
+
+    if problem.oracle.randomised:
+        return majority.decide(draw, np.full(len(rows), majority.MOST_DRAWS))[0] > 0
+    return draw(np.arange(len(rows)))

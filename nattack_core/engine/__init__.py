@@ -1,0 +1,1 @@
+"""The search loop, and the code that decides each verdict."""

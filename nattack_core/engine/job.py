@@ -1,0 +1,73 @@
+"""What one engine is asked to do."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import HostArray
+from nattack_core.kernels.noise import keyed_bits
+from nattack_core.querying.problem import Problem, default_batch_size
+from nattack_core.strategies.base import Strategy, Task
+from nattack_core.strategies.starts.initialiser import Initialiser
+from nattack_core.strategies.starts.prior import Prior
+from nattack_core.threat.region import Region
+
+MAX_STEP_VALUES = 2**29  # 2 GB of float32
+# What is learned across images comes from these few, drawn by the seed and run in lockstep. Step t
+# of any image uses what they knew at step t, so neither budget nor sharding changes a search.
+PILOT_IMAGES, PILOT_VALUES = 64, 2**24
+
+
+@dataclass(frozen=True)
+class Job:
+    ball: Region
+    strategy: Strategy[Any]
+    budget: int
+    seed: int
+    prior: Prior | None  # without one, the pilot learns it
+    images: HostArray  # those to decide
+    pilot: HostArray = field(default_factory=lambda: np.arange(0))
+    known_right: bool = False  # the clean images have been judged before
+    spent: HostArray | int = 0  # the queries that each image has used before
+    init: Initialiser | None = None
+    most_rows: int = 2**31  # in one of the engine's steps; lowered when memory runs out
+
+    def task(self, problem: Problem) -> Task:
+        ball = self.ball
+        return Task(
+            problem.device, problem.images.layout.chw, ball.norm, ball.radius, ball.grid, self.seed,
+            problem.classes.count, problem.targeted, problem.reject, problem.oracle.randomised,
+        )  # fmt: skip
+
+    def step_rows(self, problem: Problem) -> int:
+        """A small batch size splits the model's calls; the engine's own steps stay efficient."""
+        usual = default_batch_size(problem.device, self.ball.size)
+        return min(max(problem.oracle.batch_size, usual), self.most_rows)
+
+    def fitted_to(self, problem: Problem) -> Job:
+        """With the strategy that suits the problem; or the reason why the job cannot be done."""
+        task = self.task(problem)
+        strategy = self.strategy.suited_to(task)
+        if strategy.first_population * task.size > MAX_STEP_VALUES:
+            raise InputError(
+                f"a population of {strategy.first_population} images of shape {task.shape} exceeds "
+                "the limit of 2 GB; use a smaller population or smaller images"
+            )
+        if self.init is not None and not strategy.takes_init:
+            raise InputError(f"{strategy.name} has no mean to initialise; leave init out")
+        if self.prior is not None:
+            self.prior.require_fit(strategy.initial_prior(task))
+        return dataclasses.replace(self, strategy=strategy)
+
+    def with_pilot(self, problem: Problem, candidates: HostArray) -> Job:
+        """With a pilot drawn from `candidates`, if the strategy has a prior to learn."""
+        if self.prior is not None or not self.strategy.initial_prior(self.task(problem)):
+            return self
+        count = min(PILOT_IMAGES, PILOT_VALUES // self.ball.size)
+        order = keyed_bits(self.seed, candidates).argsort()
+        return dataclasses.replace(self, pilot=candidates[order[:count]])

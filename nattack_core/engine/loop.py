@@ -1,0 +1,157 @@
+"""The one loop: ask, finish, query, tell, judge, refill."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nattack_core.adapters.data.images import to_pixels
+from nattack_core.engine.confirmation import Judge, judge_clean
+from nattack_core.engine.job import Job
+from nattack_core.engine.tracker import ImageTracker
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
+from nattack_core.kernels.margin import margins_and_losses
+from nattack_core.kernels.noise import keyed_bits
+from nattack_core.querying.problem import Problem
+from nattack_core.strategies.base import Answer, Slots
+from nattack_core.strategies.starts.prior import STAGES, Prior
+
+
+class Engine:
+    """Attacks a job's images, a slotful at a time. `pilot` and `run` yield after each step."""
+
+    def __init__(self, problem: Problem, job: Job) -> None:
+        self.problem, self.job, self.ball, self.strategy = problem, job, job.ball, job.strategy
+        self.tracker = ImageTracker(problem, job.budget)
+        self.tracker.queries[:] = job.spent
+        self.judge = Judge(problem, job.ball, self.tracker)
+        device, task = problem.device, job.task(problem)
+        prior = job.prior or Prior.untaught(self.strategy.initial_prior(task))
+
+        self.step_rows = job.step_rows(problem)
+        capacity = min(len(job.images), self.step_rows // self.strategy.first_population)
+        self.slots = Slots(task, max(1, capacity, len(job.pilot)), prior)
+        self.predict_offsets = job.init.on(device) if job.init else None
+        self.slots.offset = self.slots.zeros() if job.init else None
+        self.state = self.strategy.allocate(self.slots)
+        self.originals = device.xp.empty((self.slots.capacity, *task.shape), problem.images.dtype)
+        self.buffer = device.xp.empty((0, *task.shape), np.float32)
+        self.waiting = job.pilot  # not yet looked at
+        self.ready: list[Any] = [()]  # images judged to be worth a search, their rows and logits
+
+    def pilot(self) -> Iterator[None]:
+        """Run the pilot's images in lockstep, so that they teach `slots.prior`."""
+        while len(self.waiting) or len(self.ready[0]):
+            self._refill()
+        for self.slots.pilot_step in range(STAGES[-1]):
+            if (self.slots.image >= 0).any():
+                self._step()
+                yield
+        self.slots.pilot_step = None
+
+    def run(self) -> Iterator[None]:
+        """Decide the job's images. Those that the pilot began go on from where they are."""
+        slots, job = self.slots, self.job
+        slots.image[~np.isin(slots.image, job.images)] = -1
+        self.waiting = job.images[~np.isin(job.images, job.pilot)]
+        while len(self.waiting) or len(self.ready[0]) or (slots.image >= 0).any():
+            self._refill()
+            if (slots.image >= 0).any():
+                self._step()
+            yield
+
+    def _admit(self) -> None:
+        """Judge the next clean images."""
+        problem, tracker = self.problem, self.tracker
+        images, self.waiting = np.split(self.waiting, [self.step_rows])
+        originals = problem.images.read(images, problem.device)
+        scores = judge_clean(problem, tracker, images, originals, right=self.job.known_right)
+        tracker.close_spent(images, self.strategy.needs_scores)
+        kept = np.flatnonzero(~tracker.retire(images))
+        self.ready = [images[kept], originals[problem.device.put(kept)], scores[kept]]
+
+    def _refill(self) -> None:
+        """Give free slots their next image."""
+        slots, put = self.slots, self.problem.device.put
+        if len(self.waiting) and not len(self.ready[0]):
+            self._admit()
+        if len(free := np.flatnonzero(slots.image < 0)[: len(self.ready[0])]):
+            images, originals, scores = (part[: len(free)] for part in self.ready)
+            self.ready, at = [part[len(free) :] for part in self.ready], put(free)
+            self.originals[at], slots.clean[at] = originals, to_pixels(originals)
+            if self.predict_offsets:
+                self.predict_offsets(slots.offset, free, slots.clean[at])
+            slots.image[free], slots.asked[free], slots.steps[free] = images, 0, 0
+            slots.key[free] = keyed_bits(self.job.seed, self.problem.keys[images])
+            slots.goal[free], slots.clean_scores[free] = self.problem.goal[images], scores
+            slots.clean_margin[free] = self.tracker.clean_margin[images]
+            with own_arithmetic():
+                self.strategy.start(self.state, slots, free, scores)
+
+    def _schedule(self) -> tuple[Batch, Batch]:
+        """The next step's populations, and the whole ones among them, which come first."""
+        live = np.flatnonzero(self.slots.image >= 0)
+        sizes = self.strategy.population(self.state, self.slots, live)
+        if self.slots.pilot_step is None:
+            # Largest first: sizes that are powers of two then fill a step exactly.
+            order = np.argsort(-sizes, kind="stable")
+            fit = np.searchsorted(sizes[order].cumsum(), self.step_rows, "right")
+            live, sizes = live[order[: max(1, fit)]], sizes[order[: max(1, fit)]]
+        allowed = np.minimum(sizes, self.tracker.remaining(self.slots.image[live]))
+        whole = allowed == sizes
+        order = np.lexsort((self.strategy.groups(self.state, live), ~whole))
+        batch = Batch(live[order], allowed[order])
+        return batch, batch if whole.all() else Batch(
+            *(a[: whole.sum()] for a in (batch.slots, batch.sizes))
+        )
+
+    def _step(self) -> None:
+        problem, slots, tracker = self.problem, self.slots, self.tracker
+        xp, put = problem.device.xp, problem.device.put
+        batch, told = self._schedule()
+        images = slots.image[batch.slots]
+        if len(self.buffer) < batch.rows:
+            self.buffer = xp.empty((batch.rows, *slots.task.shape), np.float32)
+        rows = self.buffer[: batch.rows]
+
+        with own_arithmetic():
+            probes = self.strategy.ask(self.state, slots, batch, rows)
+            feed = problem.oracle.connection.feed
+            fed = self.ball.finish(rows, batch, slots.clean, probes, feed)
+        scores = problem.oracle.search(fed)
+        goals = slots.goal[batch.slot_of_row]
+        both = margins_and_losses(scores, goals, problem.targeted, problem.reject)
+        leads, (host_leads, losses) = both[0], to_host(both)  # the one wait
+
+        inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
+        best = batch.lowest_rows(inside)
+        tracker.observe(images, batch, host_leads, inside[best])
+        self._judge(batch, rows, inside, best)
+
+        if (lost := np.isnan(host_leads)).any():  # such a row teaches what the clean image did
+            clean = slots.clean_scores[batch.slot_of_row]
+            scores = xp.where(put(lost)[:, None], put(clean), scores)
+            host_leads = np.where(lost, slots.clean_margin[batch.slot_of_row], host_leads)
+            leads, losses = put(host_leads), np.where(lost, host_leads, losses)
+        if told.rows:
+            parts = (part[: told.rows] for part in (rows, scores, leads, host_leads, losses))
+            with own_arithmetic():
+                self.strategy.tell(self.state, slots, told, Answer(*parts))
+        slots.asked[batch.slots] += batch.sizes
+        slots.steps[batch.slots] += 1
+
+        tracker.close_spent(images, self.strategy.needs_scores)
+        slots.image[batch.slots[tracker.retire(images)]] = -1
+
+    def _judge(self, batch: Batch, rows: Array, inside: HostArray, best: HostArray) -> None:
+        """Have each population's best row checked, if it fooled the model."""
+        put, images = self.problem.device.put, self.slots.image[batch.slots]
+        fooled = inside[best] < 0
+        if self.problem.oracle.randomised:
+            fooled &= self.tracker.worth_a_recount(images, batch, inside)
+        if len(claims := np.flatnonzero(fooled)):
+            originals = self.originals[put(batch.slots[claims])]
+            self.judge.hear(images[claims], rows[put(best[claims])], originals)

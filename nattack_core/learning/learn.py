@@ -1,0 +1,119 @@
+"""`learn_distribution()`: find one example, widen it into a distribution, and measure that."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from typing import Any
+
+import numpy as np
+
+from nattack_core import strategies
+from nattack_core.adapters.data.arrays import adopt
+from nattack_core.adapters.data.images import to_pixels
+from nattack_core.adapters.data.pictures import Framing, Size
+from nattack_core.api import checked_counts, solve
+from nattack_core.engine.job import Job
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import CPU, to_host
+from nattack_core.learning.deepening import FIRST_SIGMA, Deepening, Learner, first_mean
+from nattack_core.learning.distribution import Distribution
+from nattack_core.querying.problem import Problem, build_problem
+from nattack_core.strategies.base import Strategy
+from nattack_core.threat.region import Region
+
+MEASURING_DRAWS = 200
+MAX_VALUES = 2**28  # in all the images; their means are held in memory
+
+
+def learn_distribution(
+    model: Any,
+    image: Any,
+    label: Any = None,
+    *,
+    eps: float | None = None,
+    norm: str = "linf",
+    share: float = 0.95,
+    targets: Any = None,
+    max_queries: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    batch_size: int | None = None,
+    reject_class: int | None = None,
+    progress: bool | None = None,
+    class_names: Any = None,
+    resize: Size | None = None,
+    crop: Size | None = None,
+) -> Distribution:
+    """For an image or a batch, a distribution over the ball of which `share` is adversarial.
+
+    The arguments are those of `attack`. `max_queries` includes the draws that measure the share.
+    """
+    if not isinstance(share, numbers.Real) or not 0 < float(share) <= 1:
+        raise InputError(f"share is {share!r}; give a number above 0 and at most 1, such as 0.95")
+    budget = Strategy.default_budget if max_queries is None else max_queries
+    budget, seed, batch_size = checked_counts(budget, seed, batch_size, least_budget=10)
+    draws = min(MEASURING_DRAWS, budget // 4)
+    problem = build_problem(
+        model, image, label, targets=targets, reject_class=reject_class, class_names=class_names,
+        framing=Framing(resize, crop), device=device, batch_size=batch_size,
+    )  # fmt: skip
+    images = problem.images
+    if (values := int(np.prod(images.shape))) > MAX_VALUES:
+        raise InputError(
+            f"the images have {values:,} values, over {MAX_VALUES:,}; give fewer at once"
+        )
+    ball = Region.of(eps, norm, images.dtype, values // len(images))
+    job = Job(ball, strategies.resolve("auto"), budget - draws, seed, None, problem.keys)
+    first = solve(problem, job, [ball], progress)
+
+    clean = images.read(problem.keys, CPU)
+    found = to_host(adopt(first.adversarial, "the examples")).reshape(-1, *images.layout.item)
+    learned = Distribution(
+        clean,
+        first_mean(to_pixels(images.layout.to_nchw(found)) - to_pixels(clean), norm),
+        np.full(len(images), FIRST_SIGMA * job.task(problem).pixel_radius, np.float32),
+        np.zeros(len(images)), first.queries, first.status, first.labels, ball, images.layout,
+        images.shape == images.layout.item, float(share), 0, images.convert, np.random.default_rng(seed),
+    )  # fmt: skip
+    with problem.device.activate():
+        _deepen(problem, job, learned, draws)
+    return dataclasses.replace(
+        learned, total_queries=first.total_queries + problem.oracle.rows_sent
+    )
+
+
+def _deepen(problem: Problem, job: Job, learned: Distribution, draws: int) -> None:
+    """Learn and measure in turn, until each image has its share or no budget left."""
+    strategy, short = Deepening(learned.mean, learned.sigma), problem.keys
+    hopeful = np.isin(learned.status, ("broken", "already_wrong"))
+    generator = np.random.default_rng([job.seed, 1])
+    while len(short):
+        images = short[hopeful[short] & (learned.counts[short] < job.budget)]
+        turn = dataclasses.replace(
+            job, strategy=strategy, images=images, known_right=True, spent=learned.counts,
+            seed=int(generator.integers(2**63)),
+        )  # fmt: skip
+        engine = Learner(problem, turn)
+        engine.aim_at(learned.wanted)
+        for _ in engine.run():
+            pass
+        learned.counts[:] = engine.tracker.queries
+        for image in short.tolist():
+            learned.shares[image] = _measure(problem, learned, image, draws, generator)
+        learned.counts[short] += draws
+        short = images[
+            (learned.shares[images] < learned.wanted) & (learned.counts[images] < job.budget)
+        ]
+
+
+def _measure(
+    problem: Problem, learned: Distribution, image: int, draws: int, generator: np.random.Generator
+) -> float:
+    """The share of fresh draws, as `sample` makes them, on which the untouched model is wrong."""
+    fooled = made = 0
+    while made < draws:
+        rows = to_pixels(problem.device.put(learned.draw(image, draws - made, generator)))
+        fooled += problem.fooled(np.full(len(rows), image), problem.oracle.judge(rows)).sum()
+        made += len(rows)
+    return fooled / draws

@@ -1,0 +1,1 @@
+"""Opening a model, probing how it behaves, and counting every query."""

@@ -1,0 +1,1 @@
+"""What is recorded for each image, and what an attack returns."""

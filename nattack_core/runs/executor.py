@@ -1,0 +1,55 @@
+"""Run one job in this process, handing over what is found as it goes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from nattack_core.engine.confirmation import TurnedOutRandomError
+from nattack_core.engine.job import Job
+from nattack_core.engine.loop import Engine
+from nattack_core.engine.tracker import Findings
+from nattack_core.querying.problem import Problem
+from nattack_core.strategies.starts.prior import Prior
+
+DELIVERY_SECONDS = 1.0
+
+
+@dataclass
+class Delivery:
+    findings: Findings
+    rows_sent: int  # since the last one
+    device: str
+    prior: Prior | None = None  # once, when a pilot ends
+    pilot_cut: bool = False  # the budget cut it short, so a larger one would learn another prior
+
+
+type Deliver = Callable[[Delivery], None]
+type Executor = Callable[[Problem, Job, Deliver], None]
+
+
+def work(problem: Problem, job: Job, deliver: Deliver) -> None:
+    """What was finished is delivered even if the model raises or the user interrupts."""
+    engine, oracle = Engine(problem, job), problem.oracle
+
+    def hand_over(prior: Prior | None = None, pilot_cut: bool = False) -> None:
+        rows, oracle.rows_sent = oracle.rows_sent, 0
+        deliver(Delivery(engine.tracker.drain(), rows, problem.device.name, prior, pilot_cut))
+
+    def follow(steps: Iterator[None]) -> None:
+        due = time.monotonic() + DELIVERY_SECONDS
+        for _ in steps:
+            if time.monotonic() >= due:
+                hand_over()
+                due = time.monotonic() + DELIVERY_SECONDS
+
+    try:
+        if len(job.pilot):
+            follow(engine.pilot())
+            hand_over(engine.slots.prior, bool((engine.tracker.remaining(job.pilot) <= 0).any()))
+        follow(engine.run())
+    except TurnedOutRandomError:
+        raise TurnedOutRandomError(problem.keys, engine.tracker.queries) from None
+    finally:
+        hand_over()

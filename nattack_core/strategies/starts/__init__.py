@@ -1,0 +1,1 @@
+"""What a search may start from: a prior, or an initialiser."""

@@ -1,0 +1,68 @@
+"""What a pilot learned about a model, to be passed to a later attack on it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from nattack_core.adapters.data.array_files import read_archive
+from nattack_core.errors import InputError
+from nattack_core.kernels.device import HostArray
+
+FORMAT = 1
+_MARK = "nattack_prior"
+# The steps at which what the pilot has learned so far comes into force.
+STAGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48])
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Named arrays. Each has a leading axis of STAGES, and its last entry holds from then on."""
+
+    tables: dict[str, HostArray]
+
+    @classmethod
+    def untaught(cls, initial: dict[str, HostArray]) -> Prior:
+        return cls({name: np.repeat(v[None], len(STAGES), 0) for name, v in initial.items()})
+
+    def final(self) -> Prior:
+        """All that was learned, in force from the first step."""
+        return Prior({name: table[-1:] for name, table in self.tables.items()})
+
+    def stage(self, name: str, steps: HostArray | int) -> HostArray:
+        """The entry of a table that is in force at each of `steps`."""
+        return np.asarray(STAGES[: len(self.tables[name])].searchsorted(steps, "right") - 1)
+
+    def changes_after(self, name: str, steps: HostArray) -> HostArray:
+        """Whether a later step than each of `steps` may have another entry."""
+        return np.asarray(steps < STAGES[: len(self.tables[name])][-1])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with Path(path).open("wb") as file:
+            self.write(file)
+
+    def write(self, file: IO[bytes]) -> None:
+        np.savez(file, **{_MARK: np.array(FORMAT), **self.tables})  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Prior:
+        tables = read_archive(Path(path))
+        version = tables.pop(_MARK, None)
+        sound = all(
+            t.dtype.kind == "f" and t.ndim > 1 and np.isfinite(t).all() for t in tables.values()
+        )
+        if version is None or version.tolist() != FORMAT or not sound:
+            raise InputError(f"{path} is not a prior of format {FORMAT}; save one with Prior.save")
+        return cls(tables)
+
+    def require_fit(self, wanted: dict[str, HostArray]) -> None:
+        shapes = {name: table.shape[1:] for name, table in self.tables.items()}
+        if shapes != {name: values.shape for name, values in wanted.items()}:
+            raise InputError(
+                "the prior was learned by another strategy, for images or classes of another shape, "
+                "or with targets where this run has none or the reverse; leave it out"
+            )

@@ -1,0 +1,112 @@
+"""The set of allowed images around a clean one, and the exact test of membership."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nattack_core.errors import InputError
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray, device_of, to_host
+from nattack_core.kernels.project import Feed, project_l2, project_linf
+
+MAX_RADII = 32
+_ROUNDING = 6e-8  # two float32 roundings of a value in [0, 1] move it by less than this
+
+
+@dataclass(frozen=True)
+class Region:
+    norm: str
+    requested: float
+    radius: float  # in effect: on the grid, the greatest distance that whole levels can make
+    grid: bool
+    size: int  # values in an image
+
+    @classmethod
+    def of(cls, eps: Any, norm: str, dtype: np.dtype, size: int) -> Region:
+        if norm not in ("linf", "l2"):
+            raise InputError(f"norm is {norm!r}; give 'linf' or 'l2'")
+        if eps is None and norm == "l2":
+            raise InputError("the L2 norm has no default radius; give eps, such as 0.5")
+        eps = 8 / 255 if eps is None else eps
+        if not isinstance(eps, numbers.Real) or not float(eps) > 0:
+            raise InputError(f"eps is {eps!r}; give a radius above 0, such as 8/255")
+        # A float32 radius stands for any number that rounds to it.
+        slack = 1 + (float(np.finfo(eps).eps) if isinstance(eps, np.float32) else 1e-14)
+        radius = requested = float(eps)
+        span = 1.0 if norm == "linf" else math.sqrt(size)
+        if radius >= span:
+            raise InputError(
+                f"eps is {radius:g}, which allows any image, as pixels run from 0 to 1; "
+                f"for {radius:g} grey levels give {radius:g}/255"
+            )
+        grid = dtype == np.uint8
+        if grid:
+            levels = radius * 255 * slack
+            radius = (int(levels) if norm == "linf" else math.sqrt(int(levels**2))) / 255
+            if radius == 0:
+                raise InputError(
+                    f"eps is {requested:g}, under one grey level, so no uint8 image could change; "
+                    "give at least 1/255, or pass the images as floats"
+                )
+        elif radius < (least := 10 * float(np.finfo(np.float32).eps) * span):
+            raise InputError(f"eps is {radius:g}, too small for float32; give at least {least:.1g}")
+        return cls(norm, requested, radius, grid, size)
+
+    @classmethod
+    def all_of(cls, eps: Any, norm: str, dtype: np.dtype, size: int) -> list[Region]:
+        """A ball for each of one or several radii, the largest first."""
+        several = isinstance(eps, list | tuple) or (isinstance(eps, np.ndarray) and eps.ndim == 1)
+        if several and not 1 <= len(eps) <= MAX_RADII:
+            raise InputError(f"eps has {len(eps)} radii; give from 1 to {MAX_RADII}")
+        balls = [cls.of(radius, norm, dtype, size) for radius in (eps if several else [eps])]
+        balls = sorted(set(balls), key=lambda ball: -ball.requested)
+        for larger, smaller in itertools.pairwise(balls):
+            if larger.radius == smaller.radius:
+                raise InputError(
+                    f"the radii {smaller.requested:g} and {larger.requested:g} allow the same uint8 "
+                    "images; leave one out, or pass the images as floats"
+                )
+        return balls
+
+    @property
+    def inner_radius(self) -> float:
+        """A radius for float32 arithmetic to aim at, so that its rounding cannot leave the ball."""
+        if self.norm == "linf":
+            return self.radius if self.grid else self.radius * (1 - _ROUNDING) - _ROUNDING
+        if self.grid:  # squared distances are whole numbers: accept the last, refuse the next
+            return math.sqrt((self.radius * 255) ** 2 + 0.02) / 255 * (1 - 2e-5)
+        return self.radius * (1 - 1e-5) - _ROUNDING * math.sqrt(self.size)
+
+    def finish(
+        self, rows: Array, batch: Batch, clean: Array, probes: HostArray | None, feed: Feed
+    ) -> Array:
+        """Turn perturbations into images of the ball, in place, and return what the model is fed."""
+        finish = project_l2 if self.norm == "l2" else project_linf
+        return finish(rows, batch, clean, self.inner_radius, self.grid, probes, feed)
+
+    def export(self, pixels: Array, originals: Array) -> Array:
+        """float32 candidates in the dtype of the user's images."""
+        xp = device_of(pixels).xp
+        if self.grid:
+            return xp.rint(pixels * np.float32(255)).astype(np.uint8)
+        examples = pixels.astype(originals.dtype)
+        if originals.dtype == np.float16:  # round towards the clean image, which stays inside
+            centre = originals.astype(np.float64)
+            outward = abs(examples - centre) > abs(pixels - centre)
+            examples = xp.where(outward, xp.nextafter(examples, originals), examples)
+        return examples
+
+    def distances(self, examples: Array, originals: Array) -> HostArray:
+        """Exact distances in pixel units; infinite for a row that leaves [0, 1] or holds NaN."""
+        xp, flat = device_of(examples).xp, examples.reshape(len(examples), -1)
+        moves = xp.subtract(flat, originals.reshape(flat.shape), dtype=np.float64)
+        lengths = abs(moves).max(1) if self.norm == "linf" else xp.sqrt((moves * moves).sum(1))
+        if self.grid:  # a uint8 cannot leave the range
+            return to_host(lengths) / 255
+        return to_host(xp.where((flat.clip(0, 1) == flat).all(axis=1), lengths, np.inf))
