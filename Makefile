@@ -20,7 +20,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest
 
-# mypy sees kernels/ and adapters/ only where they are installed: inside the package.
+# mypy and import-linter see kernels/ and adapters/ only where they are installed: inside the package.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,6 +28,7 @@ lint: $(VENV)/.dev
 	cp -r nattack_core build/stage/ && cp -r kernels adapters build/stage/nattack_core/
 	cd build/stage && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache -p nattack_core
+	cd build/stage && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
 
 test-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m pytest --gpu $(GPU_TESTS)

@@ -20,7 +20,7 @@ from nattack_core.kernels import bank, margin, nes, noise, paint, project
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, gpu
 from nattack_core.kernels.rows import copy_rows
-from nattack_core.querying.counted_model import CountedModel
+from nattack_core.querying.counter import QueryCounter
 
 
 def shares(device, seconds, folder):
@@ -120,7 +120,7 @@ def own_work(device, seconds, folder):
         for budget in (301, 1 + 300 * steps):  # the first builds the tables
             # A callable's rows are copied for it, which is no work of the search's.
             options = {"strategy": "nattack-paper", "max_queries": budget, "progress": False}
-            with seconds_in((CountedModel, "_call")) as in_model:
+            with seconds_in((QueryCounter, "_call")) as in_model:
                 result, whole = timed(attack, model, device.put(images), **options)
             ours = (whole - sum(in_model) * (not device.is_gpu)) / result.total_queries
         for name, cost in theirs.items():

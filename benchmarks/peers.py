@@ -5,13 +5,14 @@ import torch
 
 from nattack_core import OnnxModel
 from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
 
 
 def scores_of(model, images):
     """NCHW tensors to the very scores that our searches read."""
-    oracle = build_problem(model, images[:4], device="cpu").oracle
+    counted = build_problem(Request(model, images[:4], device="cpu")).model
     return lambda x: torch.tensor(
-        oracle.search(oracle.connection.feed.apply(x.contiguous().numpy()))
+        counted.search(counted.connection.feed.apply(x.contiguous().numpy()))
     )
 
 

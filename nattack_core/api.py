@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import dataclasses
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Never
 
-import numpy as np
-
-from nattack_core import strategies
-from nattack_core.adapters.data.pictures import Framing, Size
-from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.data.pictures import Size
 from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
-from nattack_core.errors import InputError, whole
+from nattack_core.errors import InputError
 from nattack_core.querying.preprocessing import require_plausible_accuracy
-from nattack_core.querying.problem import Problem, build_problem, require_device_name
+from nattack_core.querying.problem import Problem, build_problem
+from nattack_core.request import Request
 from nattack_core.results.result import Result
 from nattack_core.runs.cluster.executor import Cluster
 from nattack_core.runs.driver import RunDriver
 from nattack_core.runs.examples import Examples
-from nattack_core.runs.executor import work
+from nattack_core.runs.executor import run_here
 from nattack_core.runs.outcome import outcome
 from nattack_core.runs.setup import Setup
 from nattack_core.runs.state import RunState
 from nattack_core.runs.storage import disk, saving
 from nattack_core.strategies.base import Strategy
-from nattack_core.strategies.starts.initialiser import Initialiser
 from nattack_core.strategies.starts.prior import Prior
 from nattack_core.threat.region import Region
-
-MAX_QUERIES, MAX_BATCH_SIZE = 10**9, 2**16
 
 
 def attack(
@@ -75,55 +70,22 @@ def attack(
 
     docs/api.md describes the rest. Bad input raises InputError before the search starts.
     """
+    options = {name: value for name, value in locals().items() if name != "unknown"}
     if unknown:
-        known = ", ".join(list(inspect.signature(attack).parameters)[2:-1])
+        known = ", ".join(list(options)[2:])
         raise InputError(f"there is no option {min(unknown)!r}; the options are {known}")
-    search = strategies.resolve(strategy)
-    budget = search.default_budget if max_queries is None else max_queries
-    budget, seed, batch_size = checked_counts(budget, seed, batch_size)
-    require_device_name(device)
-    prior = Prior.load(prior) if isinstance(prior, str | os.PathLike) else prior
-    cluster = Cluster.asked_for(workers, scheduler, client, device, batch_size)
-    if cluster:  # the device is the workers'; this process only checks the input
-        device = "cpu" if isinstance(model, OnnxModel | str | os.PathLike) else "auto"
-    problem = build_problem(
-        model,
-        images,
-        labels,
-        targets=targets,
-        reject_class=reject_class,
-        class_names=class_names,
-        framing=Framing(resize, crop),
-        device=device,
-        batch_size=batch_size,
-    )
-    balls = Region.all_of(eps, norm, problem.images.dtype, math.prod(problem.images.layout.item))
-    start = None if init is None else Initialiser.load(init, problem.images.layout.chw)
-    job = Job(balls[0], search, budget, seed, prior, problem.keys, init=start)
-    return solve(problem, job, balls, progress, run_dir, cluster)
+    request = Request(**options)
+    if cluster := Cluster.asked_for(request):  # this process only checks the input
+        request = dataclasses.replace(request, device="cpu" if request.model.placeable else "auto")
+    return solve(request, build_problem(request), cluster)
 
 
-def checked_counts(
-    budget: Any, seed: Any, batch_size: Any, least_budget: int = 1
-) -> tuple[int, int, int | None]:
-    return (
-        whole("max_queries", budget, least_budget, MAX_QUERIES),
-        whole("seed", seed, 0, 2**64 - 1),
-        None if batch_size is None else whole("batch_size", batch_size, 1, MAX_BATCH_SIZE),
-    )
-
-
-def solve(
-    problem: Problem,
-    job: Job,
-    balls: Sequence[Region],
-    progress: bool | None,
-    run_dir: str | os.PathLike[str] | None = None,
-    cluster: Cluster | None = None,
-) -> Result:
-    """`attack`, once its arguments have been read."""
+def solve(request: Request, problem: Problem, cluster: Cluster | None = None) -> Result:
+    images, run_dir = problem.images, request.run_dir
+    regions = Region.all_of(request.eps, request.norm, images.dtype, math.prod(images.layout.item))
+    job = Job.of(request, problem, regions[0])
     job.fitted_to(problem)  # refuses an impossible job before a folder is made for it
-    setup = Setup.of(problem, job, balls)
+    setup = Setup.of(problem, job, regions, None if run_dir is None else Path(run_dir))
 
     with problem.device.activate(), contextlib.ExitStack() as stack:
         if run_dir is None or not disk.holds_run(run_dir):
@@ -131,28 +93,29 @@ def solve(
         if cluster:
             stack.enter_context(cluster)
         if run_dir is None:
-            state, examples = RunState(setup), [Examples(problem.images, None) for _ in balls]
+            state, examples = RunState(setup), [Examples(images, None) for _ in regions]
         else:
             state = stack.enter_context(saving.opened(run_dir, problem, job, setup))
             examples = state.folder.examples(problem.images)
-        RunDriver(problem, job, balls, state, examples, cluster or work, progress).run()
+        RunDriver(
+            problem, job, regions, state, examples, cluster or run_here, request.progress
+        ).run()
 
-        classes = problem.classes
-        aims = None if problem.targets is None else classes.numbers[problem.targets]
-        result = outcome(state, problem.images, examples, aims, classes.names, job.prior)
-        if isinstance(state, saving.SavedRunState):
-            state.end(result)
+        goal = problem.goal
+        result = outcome(
+            state, problem.images, examples, goal.given(), goal.classes.names, job.prior
+        )
+        state.end(result)
     return result
 
 
 def _require_sound_classes(problem: Problem) -> None:
     require_plausible_accuracy(problem)
-    if problem.targets is None:
-        return
-    if not problem.labelled:
+    goal = problem.goal
+    if not (goal.labelled or goal.names_labels_late):
         name_own_labels(problem)
-    if len(same := np.flatnonzero(problem.targets == problem.labels)):
+    if len(same := goal.unreachable(problem.keys)):
         raise InputError(
             f"the target of image {same[0]} equals its label, "
-            f"{problem.classes.numbers[problem.labels[same[0]]]}; give each image another class"
+            f"{goal.classes.numbers[goal.labels[same[0]]]}; give each image another class"
         )

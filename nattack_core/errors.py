@@ -1,4 +1,4 @@
-"""The one error that bad input raises."""
+"""Bad input raises one type of error. These helpers check values and quote them in messages."""
 
 import numbers
 import re
@@ -31,3 +31,12 @@ def new_file(path: Path) -> Path:
 def one_line(error: BaseException) -> str:
     """Another library's message, short enough to quote inside one of ours."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+
+
+def as_keywords(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+
+def as_flags(values: dict[str, Any]) -> list[str]:
+    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}
+    return [f"--{name.replace('_', '-')}={text}" for name, text in texts.items()]

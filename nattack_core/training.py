@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from nattack_core.adapters.data.images import to_pixels
 from nattack_core.errors import InputError, new_file, whole
-from nattack_core.kernels.device import CPU, HostArray
-from nattack_core.kernels.separable import bilinear_weights
+from nattack_core.kernels.device import CPU
+from nattack_core.learning import regressor
+from nattack_core.results.status import Status
 from nattack_core.runs.storage.disk import replacing
 from nattack_core.runs.storage.folder import Folder
-from nattack_core.strategies.starts.initialiser import INPUT, OUTPUT
 
 LEAST_EXAMPLES, MOST_EXAMPLES = 20, 50_000
-SEED_SIDE = 32
-OFFSET_RMS = 0.1  # at mid-grey; that of the random start which the regressor replaces
-_WIDTH, _BATCH = 48, 32
-_UNSIGNED = 50  # the weight, beside the cosine to an example, of its square
-_LEAST_SLOPE = 0.4  # of the tanh, over its steepest; a pixel near 0 or 1 would need a vast offset
 
 
 def learn_init(
@@ -36,106 +30,22 @@ def learn_init(
     epochs, seed = whole("epochs", epochs, 1, 10_000), whole("seed", seed, 0, 2**63 - 1)
     if saved.setup.targeted:
         raise InputError("the regressor sees no target; learn from an untargeted run")
-    broken = np.flatnonzero(saved.state.records[0]["status"] == "broken")[:MOST_EXAMPLES]
+    broken = np.flatnonzero(saved.state.records[0]["status"] == Status.BROKEN)[:MOST_EXAMPLES]
     if len(broken) < LEAST_EXAMPLES:
         raise InputError(
             f"the run has {len(broken)} examples; attack more images, for {LEAST_EXAMPLES} at least"
         )
     shape = saved.setup.layout.chw
-    down, across = map(_shrinking, shape[1:])
+    down, across = map(regressor.shrinking, shape[1:])
     inputs, moves = [], []
     for chunk in saved.images.chunks(broken):
         clean = to_pixels(saved.images.read(chunk, CPU))
         inputs.append(down @ clean @ across.T)
         move = to_pixels(saved.files.read(0, chunk)) - clean
         reach = np.abs(move).max(axis=(1, 2, 3), keepdims=True)
-        # Where [0, 1] cut the ball, a move says more about the pixel than about the model.
+        # Where [0, 1] cut the region, a move says more about the pixel than about the model.
         moves.append(down @ (move * (np.minimum(clean, 1 - clean) >= reach / 2)) @ across.T)
-    layers = _fit(np.concatenate(inputs), np.concatenate(moves), epochs, seed)
+    layers = regressor.fit(np.concatenate(inputs), np.concatenate(moves), epochs, seed)
     with replacing(path) as file:
-        file.write(_graph(shape, down, across, layers))
+        file.write(regressor.graph(shape, down, across, layers))
     return len(broken)
-
-
-def _shrinking(side: int) -> HostArray:
-    """(seed side, side): each seed pixel's mean of the pixels that it is upsampled to. Seeds are even."""
-    seed_side = min(SEED_SIDE, side + side % 2)
-    if seed_side > side:
-        return bilinear_weights(seed_side, side)
-    weights = bilinear_weights(side, seed_side).T
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
-def _fit(images: HostArray, moves: HostArray, epochs: int, seed: int) -> list[list[HostArray]]:
-    """Each convolution's weight and bias. The loss is on pixels, where the ball is."""
-    try:
-        import torch
-    except ImportError:
-        raise InputError("training needs PyTorch; install this package's train extra") from None
-
-    nn, channels = torch.nn, images.shape[1]
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        convolutions = [
-            nn.Conv2d(channels, _WIDTH, 4, stride=2, padding=1),
-            *(nn.Conv2d(_WIDTH, width, 3, padding=1) for width in (_WIDTH, _WIDTH, 4 * channels)),
-        ]
-        order = torch.cat([torch.randperm(len(images)) for _ in range(epochs)]).split(_BATCH)
-    steps = [part for convolution in convolutions for part in (convolution, nn.ReLU())]
-    network = nn.Sequential(*steps[:-1], nn.PixelShuffle(2))
-    pixels, wanted = torch.tensor(images), torch.tensor(moves / (moves.std() + 1e-12)).flatten(1)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=len(order) + 4)
-    agreement = 0.0
-    for rows in order:
-        optimiser.zero_grad()
-        cosines = nn.functional.cosine_similarity(
-            network(4 * pixels[rows] - 2).flatten(1), wanted[rows]
-        )
-        # A texture that fools the model with either sign would average to nothing without the square.
-        (-(cosines + _UNSIGNED * cosines**2).mean()).backward()
-        optimiser.step()
-        schedule.step()
-        agreement += 0.05 * (cosines.mean().item() - agreement)
-    layers = [[values.detach().numpy() for values in layer.parameters()] for layer in convolutions]
-    if agreement < 0:  # the square can settle on the examples' opposite
-        layers[-1] = [-values for values in layers[-1]]
-    return layers
-
-
-def _graph(
-    shape: tuple[int, ...], down: HostArray, across: HostArray, layers: list[list[HostArray]]
-) -> bytes:
-    from onnx import TensorProto, helper, numpy_helper
-
-    nodes: list[Any] = []
-    constants: list[Any] = []
-
-    def add(operator: str, *inputs: Any, **attributes: Any) -> str:
-        names = []
-        for value in inputs:
-            if not isinstance(value, str):
-                constants.append(
-                    numpy_helper.from_array(np.asarray(value, np.float32), f"c{len(constants)}")
-                )
-            names.append(value if isinstance(value, str) else constants[-1].name)
-        nodes.append(helper.make_node(operator, names, [f"t{len(nodes)}"], **attributes))
-        return f"t{len(nodes) - 1}"
-
-    small = add("MatMul", down, add("MatMul", INPUT, across.T))
-    x = add("Conv", add("Sub", add("Mul", small, 4), 2), *layers[0], strides=[2, 2], pads=[1] * 4)
-    for layer in layers[1:]:
-        x = add("Conv", add("Relu", x), *layer, pads=[1] * 4)
-    x = add("DepthToSpace", x, blocksize=2, mode="CRD")
-    # Only the direction was learned.
-    length = add("Sqrt", add("Add", add("ReduceMean", add("Mul", x, x), axes=[1, 2, 3]), 1e-20))
-    slope = add("Max", add("Mul", add("Mul", small, 4), add("Sub", 1, small)), _LEAST_SLOPE)
-    add("Div", add("Mul", add("Div", x, length), OFFSET_RMS), slope)
-    nodes[-1].output[0] = OUTPUT
-    ports = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *item])]
-        for name, item in ((INPUT, shape), (OUTPUT, (shape[0], len(down), len(across))))
-    )
-    graph = helper.make_graph(nodes, "nattack-init", next(ports), next(ports), constants)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    return bytes(model.SerializeToString())

@@ -22,7 +22,7 @@ class Layout:
 
     @property
     def chw(self) -> tuple[int, ...]:
-        if self.name == "flat":  # any shape holds the same ball; a square helps the search
+        if self.name == "flat":  # any shape holds the same region; a square helps the search
             side = math.isqrt(self.item[0])
             return (1, side, side) if side * side == self.item[0] else (1, 1, self.item[0])
         if self.channels_last:

@@ -147,10 +147,10 @@ class Graph:
             node = self._makers.get(node.input[0])
         return node
 
-    def single_score(self, output: str) -> str | None:
-        """Whether one lone score is a "sigmoid" or a "logit", where the last operator tells."""
+    def ends_in_sigmoid(self, output: str) -> bool | None:
+        """Say whether a lone score is a probability or a logit, if the last operator tells."""
         operator = node.op_type if (node := self.last_operator(output)) else None
-        return "sigmoid" if operator == "Sigmoid" else "logit" if operator in _LINEAR else None
+        return True if operator == "Sigmoid" else False if operator in _LINEAR else None
 
     def squashing(self, output: str) -> str | None:
         """The final operator that turns scores into probabilities, if there is one."""

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, override
+from typing import TYPE_CHECKING, Any, override
 
 import numpy as np
 
+from nattack_core.adapters.data.images import Images
 from nattack_core.adapters.data.layout import Layout
 from nattack_core.adapters.models.base import Connection, Endpoint
 from nattack_core.adapters.models.batching import AnySize, Batching, FewSizes, FixedSize, SteadySize
-from nattack_core.adapters.models.session import Session
+from nattack_core.adapters.models.session import Session, runtime
 from nattack_core.errors import InputError
-from nattack_core.kernels.device import Array, Device, HostArray
+from nattack_core.kernels.device import Array, Device, HostArray, cores
 from nattack_core.kernels.project import Feed
+
+if TYPE_CHECKING:
+    from nattack_core.adapters.models.onnx_ports import Fit
 
 type Numbers = float | Sequence[float]
 
 _MOST_COPIED_BYTES = 2**28
+# A session's call is cheap, and more than this per thread pushes activations out of the cache.
+_THREAD_VALUES, _THREAD_ROWS = 101_000, 4
 
 
 class OnnxModel:
@@ -35,6 +43,8 @@ class OnnxModel:
     constants: a value for each other input.
     threads: ONNX Runtime's CPU threads; the cores open to this process unless given.
     """
+
+    placeable = knows_layout = True
 
     def __init__(
         self,
@@ -105,10 +115,48 @@ class OnnxModel:
                 hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()
 
-    def other_inputs(self, rows: int) -> dict[str, HostArray]:
+    def record(self, run: Path | None) -> dict[str, Any]:
+        file, start = self.path.absolute(), (run or Path()).absolute()
+        relative = Path(os.path.relpath(file, start) if file.drive == start.drive else file)
+        paths = {"path": str(self.path), "path_from_run": relative.as_posix()}
+        return {**paths, "settings": self.settings}
+
+    def packed(self) -> Callable[[Path, int], OnnxModel]:
+        files = {name: path.read_bytes() for name, path in self.files.items()}
+        return functools.partial(_unpack, files, self.settings, self.threads)
+
+    def plain(self, layout: Layout, one_row_per_call: bool) -> Callable[[HostArray], Any]:
+        options = runtime().SessionOptions()
+        options.log_severity_level = 3
+        session = runtime().InferenceSession(self.path, options, ["CPUExecutionProvider"])
+        feed, port, (fit, fixed) = self.feed, self.input, self._fit(layout)
+        mean, std = (
+            np.array(values, np.float32)[:, None, None] for values in (feed.mean, feed.std)
+        )
+
+        def call(fed: HostArray) -> HostArray:
+            rows = fixed or len(fed)
+            batch = fed[np.arange(rows) % len(fed)].reshape(fit.shape).astype(port.type)
+            (scores,) = session.run([self.output.name], {port.name: batch, **self._constants(rows)})
+            if isinstance(scores, list):  # scikit-learn's maps
+                scores = np.array([list(row.values()) for row in scores])
+            return np.asarray(scores.reshape(rows, -1)[: len(fed)])
+
+        def run(pixels: HostArray) -> HostArray:
+            fed = pixels[:, ::-1] if feed.reverse_channels else pixels
+            fed = (fed * np.float32(feed.scale) - mean) / std
+            fed = fed.transpose(0, 2, 3, 1) if fit.channels_last else fed
+            fed = np.rint(fed).clip(0, 255) if port.type == "uint8" else fed
+            step = 1 if one_row_per_call else fixed or 64
+            return np.concatenate([call(fed[at : at + step]) for at in range(0, len(fed), step)])
+
+        return run
+
+    def _constants(self, rows: int) -> dict[str, HostArray]:
         return {port.name: port.filled(self.constants[port.name], rows) for port in self._others}
 
-    def connect(self, layout: Layout, device: Device) -> Connection:
+    def _fit(self, layout: Layout) -> tuple[Fit, int | None]:
+        """Return how an image fits the input, and the batch size if that is fixed."""
         fit = self.input.fit(layout)
         if fit is None:
             raise InputError(
@@ -121,9 +169,12 @@ class OnnxModel:
                     f"{name} has {len(values)} values, but the images have {layout.chw[0]} "
                     "channels; give one value, or one a channel"
                 )
+        return fit, (self.input.shape or (None,))[0] if fit.batched else 1
+
+    def connect(self, images: Images, device: Device) -> Connection:
+        fit, fixed = self._fit(images.layout)
         self._session(device, None)  # ONNX Runtime checks the file before we read its weights
         graph, output = self._graph, self.output.name
-        fixed = (self.input.shape or (None,))[0] if fit.batched else 1
         squashing = graph.squashing(output) if self.scores == "logits" else None
         randomised, rows_interact = graph.randomised, graph.rows_interact
 
@@ -141,9 +192,8 @@ class OnnxModel:
             def run(fed: Array) -> Array:
                 if self.input.type == "uint8":
                     fed = device.xp.rint(fed).clip(0, 255)
-                inputs = {k: device.put(v) for k, v in self.other_inputs(len(fed)).items()}
-                batch = fed.reshape(-1, *fit.item) if fit.batched else fed.reshape(fit.item)
-                inputs[self.input.name] = batch.astype(self.input.type, copy=False)
+                inputs = {k: device.put(v) for k, v in self._constants(len(fed)).items()}
+                inputs[self.input.name] = fed.reshape(fit.shape).astype(self.input.type, copy=False)
                 key = device, edits, len(fed) if isinstance(batching, FewSizes) else 1
                 try:
                     scores = self._session(*key).run(inputs)
@@ -162,6 +212,7 @@ class OnnxModel:
                     if rebatch or unsquash or (device.is_gpu and not several_sessions):
                         yield endpoint({"rebatch": rebatch, "unsquash": unsquash})
 
+        thread_rows = max(_THREAD_ROWS, _THREAD_VALUES // math.prod(fit.item))
         return Connection(
             dataclasses.replace(self.feed, channels_last=fit.channels_last),
             endpoint(None),
@@ -171,8 +222,9 @@ class OnnxModel:
             opaque=False,
             randomised=randomised,
             rows_interact=rows_interact,
-            single_score=graph.single_score(output),
+            ends_in_sigmoid=graph.ends_in_sigmoid(output),
             classes=graph.classes,
+            best_rows=None if device.is_gpu else (self.threads or cores()) * thread_rows,
         )
 
     def _session(self, device: Device, edits: dict[str, bool] | None, rows: int = 1) -> Session:
@@ -186,6 +238,17 @@ class OnnxModel:
                 half_precision=self._graph.half_precision, threads=self.threads,
             )  # fmt: skip
         return self._sessions[key]
+
+
+def _unpack(
+    files: dict[str, bytes], settings: dict[str, Any], own: int | None, folder: Path, threads: int
+) -> OnnxModel:
+    for name, content in files.items():
+        if not (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            raise InputError(f"the weights {name} lie outside the model's folder; move them in")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return OnnxModel(folder / next(iter(files)), **settings, threads=own or threads)
 
 
 def _session_key(device: Device, edits: dict[str, bool] | None, rows: int) -> tuple[Any, ...]:

@@ -30,6 +30,10 @@ class Fit:
     channels_last: bool
     batched: bool = True  # False for an input with no batch axis
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (-1, *self.item) if self.batched else self.item
+
 
 @dataclass(frozen=True)
 class Port:

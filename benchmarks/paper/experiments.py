@@ -43,7 +43,7 @@ def proof(rows):
 
         def measure(row=row, plain=plain, indices=indices):
             def right(model):
-                scores = model.problem.oracle.judge(row.all_images[indices])
+                scores = model.problem.model.judge(row.all_images[indices])
                 return scores.argmax(axis=1) == row.all_labels[indices]
 
             def examples():
@@ -54,7 +54,7 @@ def proof(rows):
 
             made, clean = plain.kept("examples", examples), right(row)
             both, labels = clean & right(plain), row.all_labels[indices]
-            scores = (row.problem.oracle.judge(made[kind][both]) for kind in ("narrow", "full"))
+            scores = (row.problem.model.judge(made[kind][both]) for kind in ("narrow", "full"))
             fooled = [margins(s, labels[both], False, row.defence.reject_class) < 0 for s in scores]
             return {"shares": np.array([clean.mean(), *np.mean(fooled, axis=1)])}
 

@@ -18,6 +18,7 @@ from nattack_core import OnnxModel, attack
 from nattack_core.adapters.data.pictures import Framing
 from nattack_core.analysis.transfer import outcomes
 from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,8 +95,8 @@ class Row:
     @functools.cached_property
     def problem(self):
         options = {"reject_class": self.defence.reject_class, "device": "cpu"}
-        problem = build_problem(self.model, self.all_images, self.all_labels, **options)
-        assert problem.oracle.randomised == self.defence.randomised, "the noise must be on"
+        problem = build_problem(Request(self.model, self.all_images, self.all_labels, **options))
+        assert problem.model.traits.randomised == self.defence.randomised, "the noise must be on"
         return problem
 
     @functools.cached_property
@@ -106,7 +107,7 @@ class Row:
             images, labels = self.all_images[: 4 * self.count + 8], self.all_labels
             draws = range(20 if self.defence.randomised else 1)
             right = [
-                self.problem.oracle.judge(images).argmax(1) == labels[: len(images)] for _ in draws
+                self.problem.model.judge(images).argmax(1) == labels[: len(images)] for _ in draws
             ]
             return {"chosen": np.flatnonzero(np.mean(right, axis=0) >= 0.9)[: self.count]}
 

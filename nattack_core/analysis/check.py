@@ -14,6 +14,7 @@ from nattack_core.kernels.device import HostArray
 from nattack_core.querying.counted_model import CountedModel
 from nattack_core.querying.preprocessing import require_plausible_accuracy
 from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
 
 _VOTES = 500  # the most draws spent on one clean image of a randomised model
 
@@ -34,20 +35,19 @@ def describe(
     model: OnnxModel, images: Any = None, labels: Any = None, **options: Any
 ) -> dict[str, Any]:
     """Facts by name. "problem" is present if an attack would refuse this clean accuracy."""
-    problem = build_problem(
-        model, stand_in_images(model, 5) if images is None else images, labels, **options
-    )
-    oracle = problem.oracle
+    shown = stand_in_images(model, 5) if images is None else images
+    problem = build_problem(Request(model, shown, labels, **options))
+    counted = problem.model
     facts: dict[str, Any] = {
         "input": str(model.input),
-        "layout": oracle.connection.input_layout,
-        "type": oracle.connection.input_type,
+        "layout": counted.connection.input_layout,
+        "type": counted.connection.input_type,
         "output": str(model.output),
-        "output_kind": oracle.kind,
-        "classes": problem.classes.count,
-        "search_reads": oracle.reads,
-        "batching": _batching(oracle),
-        "randomised": oracle.randomised,
+        "output_kind": counted.traits.kind,
+        "classes": problem.goal.classes.count,
+        "search_reads": counted.traits.search_reads,
+        "batching": _batching(counted),
+        "randomised": counted.traits.randomised,
         "device": problem.device.name,
         "clean_accuracy": None,
     }
@@ -55,7 +55,7 @@ def describe(
         facts["images"] = (
             f"{len(problem.images)} of shape {problem.images.layout.item}, {problem.images.dtype}"
         )
-    if problem.labelled:
+    if problem.goal.labelled:
         with problem.device.activate():
             tracker = ImageTracker(problem, _VOTES)
             for chunk in problem.images.chunks():
@@ -68,12 +68,12 @@ def describe(
     return facts
 
 
-def _batching(oracle: CountedModel) -> str:
-    fixed = oracle.connection.untouched.fixed_rows
-    if oracle.rows_interact:
+def _batching(counted: CountedModel) -> str:
+    fixed = counted.connection.untouched.fixed_rows
+    if counted.traits.rows_interact:
         return "one row at a time, because rows affect each other"
     if fixed is None:
         return "any batch size"
-    if oracle.searched.fixed_rows is None:
+    if counted.traits.searched.fixed_rows is None:
         return f"fixed at {fixed}; the search uses a re-batched copy with the same scores"
     return f"fixed at {fixed}; looped, as no re-batched copy could be proved equal"

@@ -11,6 +11,7 @@ from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.analysis.check import stand_in_images
 from nattack_core.api import attack
 from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
 
 _UNBREAKABLE = 1e-5  # a radius at which the searches run to their budget
 _QUERIES_AN_IMAGE = 500
@@ -38,22 +39,21 @@ def measure(
     seconds: float = 2.0,
 ) -> Rates:
     """Time the session alone on one batch, then a whole attack of about as many queries."""
-    problem = build_problem(
-        model, stand_in_images(model, 5, side), device=device, batch_size=batch_size
-    )
-    oracle, place = problem.oracle, problem.device
-    size = oracle.batch_size
+    images = stand_in_images(model, 5, side)
+    problem = build_problem(Request(model, images, device=device, batch_size=batch_size))
+    counted, place = problem.model, problem.device
+    size = counted.counter.batch_size
     with place.activate():
         pixels = to_pixels(
             problem.images.read(next(problem.images.chunks())[:1].repeat(size), place)
         )
-        fed = oracle.connection.feed.apply(pixels)
+        fed = counted.connection.feed.apply(pixels)
         for _ in range(2):  # the first runs plan and allocate
-            oracle.query(oracle.searched, fed)
+            counted.search_outputs(fed)
         place.synchronize()
         rows, start = 0, time.perf_counter()
         while time.perf_counter() - start < seconds:
-            oracle.query(oracle.searched, fed)
+            counted.search_outputs(fed)
             place.synchronize()
             rows += size
         bare = rows / (time.perf_counter() - start)

@@ -15,6 +15,8 @@ from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.querying import majority
 from nattack_core.querying.preprocessing import require_plausible_accuracy
 from nattack_core.querying.problem import Problem, build_problem
+from nattack_core.request import Request
+from nattack_core.results.status import Status
 from nattack_core.runs.storage.folder import Folder
 
 
@@ -38,9 +40,9 @@ def transfer(
     """The targets are the model of each run, then `models` by name."""
     folders = {str(run): Folder.finished(run) for run in runs}
     targets = {
-        name: (saved.onnx_model(saved.model_path(None)), saved.setup.reject_class)
+        name: (saved.model.open(None), saved.setup.reject_class)
         for name, saved in folders.items()
-        if "path" in saved.setup.model and (not models or saved.model_places())
+        if saved.model.at_hand or (saved.model.arguments and not models)
     }
     targets |= {name: (model, None) for name, model in models.items()}
     if not targets:
@@ -59,14 +61,12 @@ def transfer(
 
 def _replay(saved: Folder, model: Any, reject: int | None, device: str) -> tuple[int, int]:
     records = saved.state.records[0]
-    problem = build_problem(
-        model, saved.images, records["label"], targets=saved.classes("targets"),
-        reject_class=reject, device=device,
-    )  # fmt: skip
+    options: dict[str, Any] = {**saved.given, "labels": records["label"], "reject_class": reject}
+    problem = build_problem(Request(model, saved.images, **options, device=device))
     fooled = tried = 0
     with problem.device.activate():
         require_plausible_accuracy(problem)
-        for images in saved.images.chunks(np.flatnonzero(records["status"] == "broken")):
+        for images in saved.images.chunks(np.flatnonzero(records["status"] == Status.BROKEN)):
             images = images[outcomes(problem, images, saved.images.read(images, CPU), clean=True)]
             if len(images):
                 tried += len(images)
@@ -81,11 +81,11 @@ def outcomes(
     pixels = to_pixels(problem.device.put(rows))
 
     def draw(cases: HostArray) -> HostArray:
-        scores = problem.oracle.judge(pixels[problem.device.put(cases)])
+        scores = problem.model.judge(pixels[problem.device.put(cases)])
         if clean:
-            return np.asarray(scores.argmax(axis=1) == problem.labels[images[cases]])
-        return problem.fooled(images[cases], scores)
+            return np.asarray(scores.argmax(axis=1) == problem.goal.labels[images[cases]])
+        return problem.goal.margins(scores, images[cases]) < 0
 
-    if problem.oracle.randomised:
+    if problem.model.traits.randomised:
         return majority.decide(draw, np.full(len(rows), majority.MOST_DRAWS))[0] > 0
     return draw(np.arange(len(rows)))

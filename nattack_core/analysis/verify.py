@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.models.onnx_model import OnnxModel
-from nattack_core.analysis.plain import Scorer, plain_scorer
+from nattack_core.adapters.models.base import Model, OtherModelError
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.querying import majority
+from nattack_core.querying.outputs import OutputKind
+from nattack_core.results.status import OPEN, Status
 from nattack_core.runs.setup import sha256
 from nattack_core.runs.storage import folder, table
 from nattack_core.runs.storage.folder import Folder
@@ -46,14 +47,12 @@ def verify_run(run_dir: str | os.PathLike[str], model: Any = None) -> Verificati
         saved = Folder.finished(run_dir)
     except folder.DamageError as error:
         return Verification([str(error)])
-    if isinstance(model, OnnxModel):
-        model = model.path
-    if callable(model) and "callable" not in saved.setup.model:
-        raise InputError(f"the run in {run_dir} attacked an ONNX file; give that file")
-    path = None if callable(model) else saved.model_path(model)
     try:
-        model = model if path is None else saved.onnx_model(path)
-        checker = _Checker(saved, plain_scorer(model, saved.setup), found)
+        opened = saved.model.open(model)
+    except OtherModelError as error:
+        return Verification([str(error)])
+    try:
+        checker = _Checker(saved, opened, found)
         found.problems += checker.inputs()
         for level in range(len(saved.setup.eps)):
             found.problems += checker.verdicts(level)
@@ -66,9 +65,10 @@ def verify_run(run_dir: str | os.PathLike[str], model: Any = None) -> Verificati
 class _Checker:
     """Each public method yields what it finds wrong."""
 
-    def __init__(self, saved: Folder, scorer: Scorer, found: Verification) -> None:
-        self.saved, self.setup, self.scorer, self.found = saved, saved.setup, scorer, found
-        self.targets, self.numbers = saved.classes("targets"), np.array(saved.setup.classes)
+    def __init__(self, saved: Folder, model: Model, found: Verification) -> None:
+        self.saved, self.setup, self.found = saved, saved.setup, found
+        self.run = model.plain(saved.setup.layout, saved.setup.model["rows_interact"])
+        self.targets, self.numbers = saved.given.get("targets"), np.array(saved.setup.classes)
         here = versions()
         self.same_software = saved.state.devices == ["cpu"] and all(
             sitting["versions"].get(name) == here.get(name)
@@ -76,19 +76,26 @@ class _Checker:
             for name in ("system", "processor", "onnxruntime")
         )
 
+    def _scores(self, rows: HostArray) -> HostArray:
+        """Return float64 scores, one column per class, for NCHW rows of the images' dtype."""
+        pixels = rows.astype(np.float32) / np.float32(255 if rows.dtype == np.uint8 else 1)
+        scores = np.array(self.run(pixels), np.float64).reshape(len(rows), -1)
+        if scores.shape[1] == 1:
+            sigmoid = self.setup.model["output_kind"] == OutputKind.SIGMOID
+            scores = np.hstack([1 - scores if sigmoid else np.zeros_like(scores), scores])
+        if scores.shape[1] != len(self.numbers):
+            raise InputError(f"the model has {scores.shape[1]} classes, not {len(self.numbers)}")
+        return scores
+
     def inputs(self) -> Iterator[str]:
-        images, labels = self.saved.images, self.saved.classes("labels")
+        images, labels = self.saved.images, self.saved.given.get("labels")
         if folder.file_sha256(self.saved.path / folder.SETUP) != self.saved.hashes.get(
             folder.SETUP
         ):
             yield f"{folder.SETUP} has been altered: its SHA-256 differs"
-        contents = {
-            "images": map(images.fetch, images.chunks()),
-            "labels": [labels],
-            "targets": [self.targets],
-        }
-        for name, arrays in contents.items():
-            if name in self.setup.sha256 and sha256(arrays) != self.setup.sha256[name]:
+        given = {name: [values] for name, values in self.saved.given.items()}
+        for name, arrays in {"images": map(images.fetch, images.chunks()), **given}.items():
+            if sha256(arrays) != self.setup.sha256[name]:
                 yield f"{name}.npy has been altered: its SHA-256 differs"
         if labels is not None and not np.array_equal(labels, self.saved.state.records[0]["label"]):
             yield "the journal's labels are not those of labels.npy"
@@ -98,30 +105,33 @@ class _Checker:
 
     def verdicts(self, level: int) -> Iterator[str]:
         state = self.saved.state
-        records = state.records[level][state.records[level]["status"] != ""]
+        records = state.records[level][state.records[level]["status"] != OPEN]
         status, queries = records["status"], records["queries"]
-        attacked = np.isin(status, ("broken", "not_broken"))
-        known = np.isin(status, ("already_wrong", "inconclusive")) | attacked
+        attacked = np.isin(status, (Status.BROKEN, Status.NOT_BROKEN))
+        known = np.isin(status, list(Status))
         for wrong, claim in (
             (~known | ~np.isin(records["label"], self.numbers), "has an unknown status or label"),
             (queries > state.budget, "has more queries than the budget"),
-            ((status == "not_broken") & (queries < state.budget), "was given up within its budget"),
             (
-                (status == "not_broken") & (records["distance"] > 0),
+                (status == Status.NOT_BROKEN) & (queries < state.budget),
+                "was given up within its budget",
+            ),
+            (
+                (status == Status.NOT_BROKEN) & (records["distance"] > 0),
                 "has an example but is not broken",
             ),
             (
-                (status != "inconclusive") & (attacked != records["clean_correct"]),
+                (status != Status.INCONCLUSIVE) & (attacked != records["clean_correct"]),
                 "contradicts itself",
             ),
         ):
             yield from (f"image {image} {claim}" for image in records["image"][wrong])
         if level == 0:
             self.found.images = len(records)
-            judged = records[(status != "inconclusive") | records["clean_correct"]]
+            judged = records[(status != Status.INCONCLUSIVE) | records["clean_correct"]]
             for chunk in self.saved.images.chunks(np.arange(len(judged))):
                 yield from self._clean(judged[chunk])
-        broken = records[status == "broken"]
+        broken = records[status == Status.BROKEN]
         for chunk in self.saved.images.chunks(np.arange(len(broken))):
             yield from self._examples(level, broken[chunk])
 
@@ -181,12 +191,12 @@ class _Checker:
             # Each image has at most one claim for each radius, and one for the clean image.
             claims = self.setup.layout.count * (1 + len(self.setup.eps))
             side = majority.audit(
-                lambda cases: lead(self.scorer(rows[cases]), cases) > 0, len(rows), claims
+                lambda cases: lead(self._scores(rows[cases]), cases) > 0, len(rows), claims
             )
             if unsure := (side == 0).sum():
                 self.found.notes.append(f"{unsure} claims were too close to confirm or to refute")
             return side < 0
-        scores = self.scorer(rows)
+        scores = self._scores(rows)
         leads = lead(scores, np.arange(len(rows)))
         failed: HostArray = ~(leads > 0)
         if not self.same_software:

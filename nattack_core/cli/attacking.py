@@ -14,6 +14,7 @@ from nattack_core import strategies
 from nattack_core.api import attack
 from nattack_core.cli import options
 from nattack_core.errors import InputError
+from nattack_core.results.status import Status
 from nattack_core.runs.storage.folder import REPORT
 from nattack_core.strategies.base import Strategy
 
@@ -96,7 +97,7 @@ def compare(names: str, folder: Path, as_json: bool, **arguments: Any) -> None:
     for name, result in results.items():
         broken, unclear = (
             f"{result.success.sum()} of {len(curves[name])}",
-            (result.status == "inconclusive").sum(),
+            result.count(Status.INCONCLUSIVE),
         )
         median = np.median(curves[name]) if len(curves[name]) else np.inf
         middle = f"{median:,.0f}" if np.isfinite(median) else "not reached"

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from nattack_core.adapters.data.pictures import Framing, Size
 from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.analysis.check import describe
 from nattack_core.analysis.throughput import measure
@@ -21,9 +20,9 @@ from nattack_core.errors import InputError
 @click.argument("images", required=False)
 @options.images
 @options.as_json
-def check(resize: Size | None, crop: Size | None, as_json: bool, **arguments: Any) -> None:
+def check(as_json: bool, **arguments: Any) -> None:
     """Print what was understood of MODEL, and its clean accuracy on IMAGES."""
-    facts = describe(framing=Framing(resize, crop), **arguments)
+    facts = describe(**arguments)
     if as_json:
         click.echo(json.dumps(facts))
     else:

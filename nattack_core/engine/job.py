@@ -11,7 +11,9 @@ import numpy as np
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 from nattack_core.kernels.noise import keyed_bits
-from nattack_core.querying.problem import Problem, default_batch_size
+from nattack_core.querying.counted_model import default_batch_size
+from nattack_core.querying.problem import Problem
+from nattack_core.request import Request
 from nattack_core.strategies.base import Strategy, Task
 from nattack_core.strategies.starts.initialiser import Initialiser
 from nattack_core.strategies.starts.prior import Prior
@@ -25,7 +27,7 @@ PILOT_IMAGES, PILOT_VALUES = 64, 2**24
 
 @dataclass(frozen=True)
 class Job:
-    ball: Region
+    region: Region
     strategy: Strategy[Any]
     budget: int
     seed: int
@@ -37,17 +39,21 @@ class Job:
     init: Initialiser | None = None
     most_rows: int = 2**31  # in one of the engine's steps; lowered when memory runs out
 
+    @classmethod
+    def of(cls, request: Request, problem: Problem, region: Region) -> Job:
+        shape = problem.images.layout.chw
+        init = None if request.init is None else Initialiser.load(request.init, shape)
+        search = request.strategy, request.max_queries, request.seed, request.prior
+        return cls(region, *search, problem.keys, init=init)
+
     def task(self, problem: Problem) -> Task:
-        ball = self.ball
-        return Task(
-            problem.device, problem.images.layout.chw, ball.norm, ball.radius, ball.grid, self.seed,
-            problem.classes.count, problem.targeted, problem.reject, problem.oracle.randomised,
-        )  # fmt: skip
+        shape, randomised = problem.images.layout.chw, problem.model.traits.randomised
+        return Task(problem.device, shape, self.region, self.seed, problem.goal, randomised)
 
     def step_rows(self, problem: Problem) -> int:
         """A small batch size splits the model's calls; the engine's own steps stay efficient."""
-        usual = default_batch_size(problem.device, self.ball.size)
-        return min(max(problem.oracle.batch_size, usual), self.most_rows)
+        usual = default_batch_size(problem.device, self.region.size)
+        return min(max(problem.model.counter.batch_size, usual), self.most_rows)
 
     def fitted_to(self, problem: Problem) -> Job:
         """With the strategy that suits the problem; or the reason why the job cannot be done."""
@@ -68,6 +74,6 @@ class Job:
         """With a pilot drawn from `candidates`, if the strategy has a prior to learn."""
         if self.prior is not None or not self.strategy.initial_prior(self.task(problem)):
             return self
-        count = min(PILOT_IMAGES, PILOT_VALUES // self.ball.size)
+        count = min(PILOT_IMAGES, PILOT_VALUES // self.region.size)
         order = keyed_bits(self.seed, candidates).argsort()
         return dataclasses.replace(self, pilot=candidates[order[:count]])

@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from nattack_core.adapters.data.images import to_pixels
-from nattack_core.engine.confirmation import Judge, judge_clean
+from nattack_core.engine.confirmation import FirstConfirmedExample, judge_clean
 from nattack_core.engine.job import Job
+from nattack_core.engine.stop_rule import Step, StopRule
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, HostArray, own_arithmetic, to_host
-from nattack_core.kernels.margin import margins_and_losses
+from nattack_core.kernels.device import own_arithmetic, to_host
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.querying.problem import Problem
 from nattack_core.strategies.base import Answer, Slots
 from nattack_core.strategies.starts.prior import STAGES, Prior
+from nattack_core.threat.region import Region
 
 
 class Engine:
     """Attacks a job's images, a slotful at a time. `pilot` and `run` yield after each step."""
 
-    def __init__(self, problem: Problem, job: Job) -> None:
-        self.problem, self.job, self.ball, self.strategy = problem, job, job.ball, job.strategy
+    def __init__(
+        self,
+        problem: Problem,
+        job: Job,
+        stop_rule: Callable[[Problem, Region, ImageTracker], StopRule] = FirstConfirmedExample,
+    ) -> None:
+        self.problem, self.job, self.region, self.strategy = problem, job, job.region, job.strategy
         self.tracker = ImageTracker(problem, job.budget)
         self.tracker.queries[:] = job.spent
-        self.judge = Judge(problem, job.ball, self.tracker)
+        self.stop_rule = stop_rule(problem, job.region, self.tracker)
         device, task = problem.device, job.task(problem)
         prior = job.prior or Prior.untaught(self.strategy.initial_prior(task))
 
@@ -86,7 +92,7 @@ class Engine:
                 self.predict_offsets(slots.offset, free, slots.clean[at])
             slots.image[free], slots.asked[free], slots.steps[free] = images, 0, 0
             slots.key[free] = keyed_bits(self.job.seed, self.problem.keys[images])
-            slots.goal[free], slots.clean_scores[free] = self.problem.goal[images], scores
+            slots.goal[free], slots.clean_scores[free] = self.problem.goal.anchors[images], scores
             slots.clean_margin[free] = self.tracker.clean_margin[images]
             with own_arithmetic():
                 self.strategy.start(self.state, slots, free, scores)
@@ -104,9 +110,9 @@ class Engine:
         whole = allowed == sizes
         order = np.lexsort((self.strategy.groups(self.state, live), ~whole))
         batch = Batch(live[order], allowed[order])
-        return batch, batch if whole.all() else Batch(
-            *(a[: whole.sum()] for a in (batch.slots, batch.sizes))
-        )
+        if whole.all():
+            return batch, batch
+        return batch, Batch(batch.slots[: whole.sum()], batch.sizes[: whole.sum()])
 
     def _step(self) -> None:
         problem, slots, tracker = self.problem, self.slots, self.tracker
@@ -119,17 +125,16 @@ class Engine:
 
         with own_arithmetic():
             probes = self.strategy.ask(self.state, slots, batch, rows)
-            feed = problem.oracle.connection.feed
-            fed = self.ball.finish(rows, batch, slots.clean, probes, feed)
-        scores = problem.oracle.search(fed)
-        goals = slots.goal[batch.slot_of_row]
-        both = margins_and_losses(scores, goals, problem.targeted, problem.reject)
+            feed = problem.model.connection.feed
+            fed = self.region.project(rows, batch, slots.clean, probes, feed)
+        scores = problem.model.search(fed)
+        both = problem.goal.margins_and_losses(scores, batch.per_row(images))
         leads, (host_leads, losses) = both[0], to_host(both)  # the one wait
 
         inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
         best = batch.lowest_rows(inside)
         tracker.observe(images, batch, host_leads, inside[best])
-        self._judge(batch, rows, inside, best)
+        self.stop_rule.apply(Step(batch, images, rows, inside, best, self.originals, self.state))
 
         if (lost := np.isnan(host_leads)).any():  # such a row teaches what the clean image did
             clean = slots.clean_scores[batch.slot_of_row]
@@ -145,13 +150,3 @@ class Engine:
 
         tracker.close_spent(images, self.strategy.needs_scores)
         slots.image[batch.slots[tracker.retire(images)]] = -1
-
-    def _judge(self, batch: Batch, rows: Array, inside: HostArray, best: HostArray) -> None:
-        """Have each population's best row checked, if it fooled the model."""
-        put, images = self.problem.device.put, self.slots.image[batch.slots]
-        fooled = inside[best] < 0
-        if self.problem.oracle.randomised:
-            fooled &= self.tracker.worth_a_recount(images, batch, inside)
-        if len(claims := np.flatnonzero(fooled)):
-            originals = self.originals[put(batch.slots[claims])]
-            self.judge.hear(images[claims], rows[put(best[claims])], originals)

@@ -2,52 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.querying.problem import Problem
+from nattack_core.results.record import Findings, new_records
+from nattack_core.results.status import OPEN, Reason, Status
 
-STATUSES = ("broken", "not_broken", "already_wrong", "inconclusive")
-FLAT, NAN, TIE, CLOSE, UNSEARCHED = REASONS = (
-    "flat or one-hot scores",
-    "NaN scores",
-    "tied top scores",
-    "clean image too close to call",
-    "no queries left for a search",
-)
 FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
 FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
 _FOOLING_MEMORY, _LIKELY, _LONG_SHOTS = 0.93, 0.7, 0.06
-# What was found for one image. Classes are the model's class numbers, not score columns.
-RECORD = np.dtype([
-    ("image", np.int64), ("status", "U13"), ("reason", f"U{max(map(len, REASONS))}"),
-    ("label", np.int64), ("clean_correct", bool), ("predicted", np.int64), ("queries", np.int64),
-    ("distance", np.float64), ("margin", np.float32),
-])  # fmt: skip
-
-
-@dataclass
-class Findings:
-    """Images that have been decided, by their index in the whole data set."""
-
-    records: HostArray
-    examples: list[tuple[HostArray, Array]]  # broken images, with their NCHW rows
 
 
 class ImageTracker:
     def __init__(self, problem: Problem, budget: int) -> None:
         count = len(problem.images)
-        self.problem, self.budget, self._records = problem, budget, np.zeros(count, RECORD)
+        self.problem, self.budget, self._records = problem, budget, new_records(count)
         self.status = self._records["status"]  # empty while undecided
         self.reason, self.queries = self._records["reason"], self._records["queries"]
         self.predicted, self.distance = self._records["predicted"], self._records["distance"]
         self.clean_correct, self.margin = self._records["clean_correct"], self._records["margin"]
         self.clean_margin = np.zeros(count, np.float32)
         self.answers, self.flat_answers, self.attempts = np.zeros((3, count), np.int64)
-        self.fooling = np.zeros(count)  # the share of recent rows inside the ball that fooled
+        self.fooling = np.zeros(count)  # the share of recent rows inside the region that fooled
         self.confirming = np.zeros(count, np.int64)  # draws spent on attempts
         self.saw_nan, self.saw_wrong = np.zeros((2, count), bool)  # in any row, probes too
         self._retired: list[HostArray] = []
@@ -59,7 +37,7 @@ class ImageTracker:
     def observe(
         self, images: HostArray, batch: Batch, margins: HostArray, lowest: HostArray
     ) -> None:
-        """Record a step: all rows' margins, and each population's lowest inside the ball."""
+        """Record a step: all rows' margins, and each population's lowest inside the region."""
         self.queries[images] += batch.sizes
         self.answers[images] += batch.sizes
         self.margin[images] = np.fmin(self.margin[images], lowest)
@@ -90,30 +68,30 @@ class ImageTracker:
         hopeless = (
             needs_scores & (answers >= FLAT_PATIENCE) & (self.flat_answers[images] == answers)
         )
-        images = images[(self.status[images] == "") & (hopeless | (self.remaining(images) <= 0))]
+        images = images[(self.status[images] == OPEN) & (hopeless | (self.remaining(images) <= 0))]
         if not len(images):
             return
-        self.status[images] = "not_broken"
+        self.status[images] = Status.NOT_BROKEN
         # A deterministic model's lead vanished, yet no fresh evaluation was strictly wrong.
-        self.doubt(images[(self.margin[images] <= 0) & (self.attempts[images] == 0)], TIE)
+        self.doubt(images[(self.margin[images] <= 0) & (self.attempts[images] == 0)], Reason.TIE)
         flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
-        self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], FLAT)
-        self.doubt(images[self.saw_nan[images]], NAN)
-        self.doubt(images[self.answers[images] == 0], UNSEARCHED)
+        self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], Reason.FLAT)
+        self.doubt(images[self.saw_nan[images]], Reason.NAN)
+        self.doubt(images[self.answers[images] == 0], Reason.UNSEARCHED)
 
-    def doubt(self, images: HostArray, reason: str) -> None:
-        self.status[images], self.reason[images] = "inconclusive", reason
+    def doubt(self, images: HostArray, reason: Reason) -> None:
+        self.status[images], self.reason[images] = Status.INCONCLUSIVE, reason
 
     def record_broken(
         self, images: HostArray, examples: Array, predicted: HostArray, distances: HostArray
     ) -> None:
-        self.status[images] = "broken"
+        self.status[images] = Status.BROKEN
         self.predicted[images], self.distance[images] = predicted, distances
         self._examples.append((self.problem.keys[images], examples))
 
     def retire(self, images: HostArray) -> HostArray:
         """Mark those of `images` that are decided as final, and return a mask of them."""
-        if (decided := self.status[images] != "").any():
+        if (decided := self.status[images] != OPEN).any():
             self._retired.append(images[decided])
         return np.asarray(decided)
 
@@ -121,8 +99,8 @@ class ImageTracker:
         """What has been retired since the last call."""
         images, examples = np.concatenate([np.arange(0), *self._retired]), self._examples
         self._retired, self._examples = [], []
-        records, numbers = self._records[images], self.problem.classes.numbers
+        records, numbers = self._records[images], self.problem.goal.classes.numbers
         records["image"] = self.problem.keys[images]
-        records["label"] = numbers[self.problem.labels[images]]
+        records["label"] = numbers[self.problem.goal.labels[images]]
         records["predicted"] = numbers[records["predicted"]]
         return Findings(records, examples)

@@ -7,17 +7,21 @@ from typing import override
 
 import numpy as np
 
-from nattack_core.engine.loop import Engine
+from nattack_core.engine.stop_rule import Step
+from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
+from nattack_core.querying.problem import Problem
+from nattack_core.results.status import Status
 from nattack_core.strategies._textures import white_seeds
 from nattack_core.strategies.base import Answer, Slots, Strategy
+from nattack_core.threat.region import Region
 
 # Lengths are in radii. The sampler's tanh is stretched until it is straight.
 STRETCH = 100
 FIRST_SIGMA, LEAST_SIGMA = 0.6, 0.15
-_REACH = {"linf": 1.4, "l2": 1.2}  # of the mean; the projection brings draws back to the ball
+_REACH = {"linf": 1.4, "l2": 1.2}  # of the mean; the projection brings draws back to the region
 _RATE, _COOLING, _POPULATION = 0.02, 0.985, 32
 
 
@@ -63,34 +67,44 @@ class Deepening(Strategy[DeepeningState]):
         weights = nes.z_scores(batch, answer.margins, state.spread, memory=0)
         keep = np.ones(len(images), np.float32)
         nes.update(state.mean, batch, state.seeds, weights, keep, -keep * np.float32(_RATE))
-        scale = np.float32(STRETCH * task.pixel_radius / _REACH[task.norm])
+        scale = np.float32(STRETCH * task.pixel_radius / _REACH[task.region.norm])
         state.mean[at] = task.project(state.mean[at] * scale) / scale
         # On the grid, noise far under one level would give the same draw every time.
-        least = max(LEAST_SIGMA * task.pixel_radius, 0.25 / 255 * task.grid * (task.norm == "linf"))
+        least = max(
+            LEAST_SIGMA * task.pixel_radius,
+            0.25 / 255 * task.region.grid * (task.region.norm == "linf"),
+        )
         self.sigmas[images] = np.maximum(self.sigmas[images] * _COOLING, least)
 
 
-class Learner(Engine):
-    """Ends an image's turn once a run of its draws has few enough failures, and keeps its mean."""
+class MostDrawsFool:
+    """This stop rule ends a turn once a run of draws has few enough failures, and keeps its mean."""
 
-    def aim_at(self, share: float) -> None:
+    def __init__(
+        self,
+        share: float,
+        means: HostArray,
+        problem: Problem,
+        region: Region,
+        tracker: ImageTracker,
+    ) -> None:
+        self._means, self._device, self._tracker = means, problem.device, tracker
+        self._unit = STRETCH * region.pixel_radius
         self._allowed = (1 - share) / 3  # with room to spare, so that a fresh count agrees
         self._needed = int(np.clip(4 / max(1 - share, 1e-9), 2 * _POPULATION, 1000))
-        self._draws, self._failures = np.zeros((2, len(self.problem.images)), np.int64)
+        self._draws, self._failures = np.zeros((2, len(problem.images)), np.int64)
 
-    @override
-    def _judge(self, batch: Batch, rows: Array, inside: HostArray, best: HostArray) -> None:
-        assert isinstance(self.strategy, Deepening)
-        images = self.slots.image[batch.slots]
+    def apply(self, step: Step) -> None:
+        images, batch = step.images, step.batch
         self._draws[images] += batch.sizes
-        self._failures[images] += np.add.reduceat(~(inside < 0), batch.starts, dtype=np.int64)
+        self._failures[images] += np.add.reduceat(~(step.margins < 0), batch.starts, dtype=np.int64)
         afresh = images[self._failures[images] > self._allowed * self._needed]
         self._draws[afresh] = self._failures[afresh] = 0
-        ending = (self._draws[images] >= self._needed) | (self.tracker.remaining(images) <= 0)
+        ending = (self._draws[images] >= self._needed) | (self._tracker.remaining(images) <= 0)
         if ending.any():
-            self.tracker.status[images[ending]] = "broken"
-            means = to_host(self.state.mean[self.problem.device.put(batch.slots[ending])])
-            self.strategy.means[images[ending]] = means * (STRETCH * self.slots.task.pixel_radius)
+            self._tracker.status[images[ending]] = Status.BROKEN
+            means = to_host(self._device.take(step.state.mean, batch.slots[ending]))
+            self._means[images[ending]] = means * self._unit
 
 
 def first_mean(move: HostArray, norm: str) -> HostArray:

@@ -19,6 +19,7 @@ from nattack_core.errors import InputError, one_line, whole
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.kernels.project import Feed
+from nattack_core.results.status import Status
 from nattack_core.threat.region import Region
 
 FORMAT, _MARK = 1, "nattack_distribution"
@@ -29,7 +30,7 @@ _PER_IMAGE = ("clean", "mean", "sigma", "shares", "counts", "status", "labels")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Distribution:
-    """For each image, clean + mean + sigma × N(0, I), projected onto the ball and [0, 1]."""
+    """For each image, clean + mean + sigma × N(0, I), projected onto the region and [0, 1]."""
 
     clean: HostArray  # NCHW, in the images' dtype
     mean: HostArray  # NCHW, in pixel units, as is sigma
@@ -38,7 +39,7 @@ class Distribution:
     counts: HostArray  # queries
     status: HostArray  # of the search for a first example
     labels: HostArray
-    ball: Region
+    region: Region
     layout: Layout
     single: bool  # it was given one image, with no leading axis
     wanted: float
@@ -93,18 +94,20 @@ class Distribution:
 
     @property
     def _chunk(self) -> int:
-        return max(1, 2**20 // self.ball.size)
+        return max(1, 2**20 // self.region.size)
 
     def draw(self, image: int, count: int, generator: np.random.Generator) -> HostArray:
-        """Up to `count` independent NCHW draws for one image, each checked to lie in the ball."""
-        ball, original, count = self.ball, self.clean[[image]], min(count, self._chunk)
+        """Up to `count` independent NCHW draws for one image, each checked to lie in the region."""
+        region, original, count = self.region, self.clean[[image]], min(count, self._chunk)
         rows = generator.standard_normal((count, *original.shape[1:]), np.float32)
         rows *= self.sigma[image]
         rows += self.mean[image]
-        ball.finish(rows, Batch(np.zeros(1), np.array([count])), to_pixels(original), None, Feed())
+        region.project(
+            rows, Batch(np.zeros(1), np.array([count])), to_pixels(original), None, Feed()
+        )
         originals = np.broadcast_to(original, rows.shape)
-        examples = ball.export(rows, originals)
-        return np.asarray(examples[ball.distances(examples, originals) <= ball.radius])
+        examples = region.export(rows, originals)
+        return np.asarray(examples[region.distances(examples, originals) <= region.radius])
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -120,7 +123,9 @@ class Distribution:
     def __repr__(self) -> str:
         facts = self.summary()
         wrong = (
-            f" ({n} wrong to begin with)" if (n := facts["status"].count("already_wrong")) else ""
+            f" ({n} wrong to begin with)"
+            if (n := facts["status"].count(Status.ALREADY_WRONG))
+            else ""
         )
         return (
             f"{facts['reached']} of {len(self)} distributions{wrong} are at least {self.wanted:.0%} "
@@ -130,8 +135,8 @@ class Distribution:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         facts = {
-            _MARK: FORMAT, "norm": self.ball.norm, "eps": self.ball.requested,
-            "effective_eps": self.ball.radius, "layout": self.layout.name, "item": self.layout.item,
+            _MARK: FORMAT, "norm": self.region.norm, "eps": self.region.requested,
+            "effective_eps": self.region.radius, "layout": self.layout.name, "item": self.layout.item,
             "single": self.single, "wanted": self.wanted, "total_queries": self.total_queries,
         }  # fmt: skip
         arrays: dict[str, Any] = {name: getattr(self, name) for name in _PER_IMAGE} | facts
@@ -150,10 +155,10 @@ class Distribution:
             if not clean.shape == arrays["mean"].shape == (len(arrays["sigma"]), *layout.chw):
                 raise ValueError("its arrays differ in shape")
             radii = facts["eps"], facts["effective_eps"]
-            ball = Region(facts["norm"], *radii, clean.dtype == np.uint8, math.prod(layout.item))
+            region = Region(facts["norm"], *radii, clean.dtype == np.uint8, math.prod(layout.item))
             fields: dict[str, Any] = {name: arrays[name] for name in _PER_IMAGE}
             fields |= {name: facts[name] for name in ("single", "wanted", "total_queries")}
-            return cls(**fields, ball=ball, layout=layout)
+            return cls(**fields, region=region, layout=layout)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is not a distribution of format {FORMAT} ({one_line(error)}); "

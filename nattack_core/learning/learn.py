@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import numbers
 from typing import Any
 
 import numpy as np
 
-from nattack_core import strategies
 from nattack_core.adapters.data.arrays import adopt
 from nattack_core.adapters.data.images import to_pixels
-from nattack_core.adapters.data.pictures import Framing, Size
-from nattack_core.api import checked_counts, solve
+from nattack_core.adapters.data.pictures import Size
+from nattack_core.api import solve
 from nattack_core.engine.job import Job
-from nattack_core.errors import InputError
+from nattack_core.engine.loop import Engine
+from nattack_core.errors import InputError, whole
 from nattack_core.kernels.device import CPU, to_host
-from nattack_core.learning.deepening import FIRST_SIGMA, Deepening, Learner, first_mean
+from nattack_core.learning.deepening import FIRST_SIGMA, Deepening, MostDrawsFool, first_mean
 from nattack_core.learning.distribution import Distribution
 from nattack_core.querying.problem import Problem, build_problem
-from nattack_core.strategies.base import Strategy
+from nattack_core.request import MAX_QUERIES, Request
+from nattack_core.results.status import Status
 from nattack_core.threat.region import Region
 
 MEASURING_DRAWS = 200
@@ -45,48 +47,45 @@ def learn_distribution(
     resize: Size | None = None,
     crop: Size | None = None,
 ) -> Distribution:
-    """For an image or a batch, a distribution over the ball of which `share` is adversarial.
+    """For an image or a batch, a distribution over the region of which `share` is adversarial.
 
     The arguments are those of `attack`. `max_queries` includes the draws that measure the share.
     """
+    options = {k: v for k, v in locals().items() if k not in ("image", "label", "share")}
     if not isinstance(share, numbers.Real) or not 0 < float(share) <= 1:
         raise InputError(f"share is {share!r}; give a number above 0 and at most 1, such as 0.95")
-    budget = Strategy.default_budget if max_queries is None else max_queries
-    budget, seed, batch_size = checked_counts(budget, seed, batch_size, least_budget=10)
-    draws = min(MEASURING_DRAWS, budget // 4)
-    problem = build_problem(
-        model, image, label, targets=targets, reject_class=reject_class, class_names=class_names,
-        framing=Framing(resize, crop), device=device, batch_size=batch_size,
-    )  # fmt: skip
+    request = Request(images=image, labels=label, **options)
+    draws = min(MEASURING_DRAWS, whole("max_queries", request.max_queries, 10, MAX_QUERIES) // 4)
+    request.max_queries -= draws
+    problem = build_problem(request)
     images = problem.images
     if (values := int(np.prod(images.shape))) > MAX_VALUES:
         raise InputError(
             f"the images have {values:,} values, over {MAX_VALUES:,}; give fewer at once"
         )
-    ball = Region.of(eps, norm, images.dtype, values // len(images))
-    job = Job(ball, strategies.resolve("auto"), budget - draws, seed, None, problem.keys)
-    first = solve(problem, job, [ball], progress)
+    region = Region.of(eps, norm, images.dtype, values // len(images))
+    job, first = Job.of(request, problem, region), solve(request, problem)
 
     clean = images.read(problem.keys, CPU)
     found = to_host(adopt(first.adversarial, "the examples")).reshape(-1, *images.layout.item)
     learned = Distribution(
         clean,
         first_mean(to_pixels(images.layout.to_nchw(found)) - to_pixels(clean), norm),
-        np.full(len(images), FIRST_SIGMA * job.task(problem).pixel_radius, np.float32),
-        np.zeros(len(images)), first.queries, first.status, first.labels, ball, images.layout,
-        images.shape == images.layout.item, float(share), 0, images.convert, np.random.default_rng(seed),
+        np.full(len(images), FIRST_SIGMA * region.pixel_radius, np.float32),
+        np.zeros(len(images)), first.queries, first.status, first.labels, region, images.layout,
+        images.shape == images.layout.item, float(share), 0, images.convert, np.random.default_rng(job.seed),
     )  # fmt: skip
     with problem.device.activate():
         _deepen(problem, job, learned, draws)
     return dataclasses.replace(
-        learned, total_queries=first.total_queries + problem.oracle.rows_sent
+        learned, total_queries=first.total_queries + problem.model.counter.rows_sent
     )
 
 
 def _deepen(problem: Problem, job: Job, learned: Distribution, draws: int) -> None:
     """Learn and measure in turn, until each image has its share or no budget left."""
     strategy, short = Deepening(learned.mean, learned.sigma), problem.keys
-    hopeful = np.isin(learned.status, ("broken", "already_wrong"))
+    hopeful = np.isin(learned.status, (Status.BROKEN, Status.ALREADY_WRONG))
     generator = np.random.default_rng([job.seed, 1])
     while len(short):
         images = short[hopeful[short] & (learned.counts[short] < job.budget)]
@@ -94,8 +93,9 @@ def _deepen(problem: Problem, job: Job, learned: Distribution, draws: int) -> No
             job, strategy=strategy, images=images, known_right=True, spent=learned.counts,
             seed=int(generator.integers(2**63)),
         )  # fmt: skip
-        engine = Learner(problem, turn)
-        engine.aim_at(learned.wanted)
+        engine = Engine(
+            problem, turn, functools.partial(MostDrawsFool, learned.wanted, learned.mean)
+        )
         for _ in engine.run():
             pass
         learned.counts[:] = engine.tracker.queries
@@ -114,6 +114,7 @@ def _measure(
     fooled = made = 0
     while made < draws:
         rows = to_pixels(problem.device.put(learned.draw(image, draws - made, generator)))
-        fooled += problem.fooled(np.full(len(rows), image), problem.oracle.judge(rows)).sum()
+        margins = problem.goal.margins(problem.model.judge(rows), np.full(len(rows), image))
+        fooled += int((margins < 0).sum())
         made += len(rows)
     return fooled / draws

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from nattack_core.adapters.data.images import to_pixels
-from nattack_core.engine.confirmation import standing
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray, to_host
 from nattack_core.kernels.noise import keyed_bits
@@ -33,14 +32,14 @@ _COLOUR = [
 def require_plausible_accuracy(problem: Problem) -> None:
     """Judges a sample, which grows for as long as its accuracy could be near chance."""
     images = problem.images
-    if not problem.labelled or len(images) < LEAST_IMAGES:
+    if not problem.goal.labelled or len(images) < LEAST_IMAGES:
         return
-    chance = 1 / (problem.classes.count - (problem.reject is not None))
+    chance = 1 / (problem.goal.classes.count - (problem.goal.reject is not None))
     sample, judged = keyed_bits(np.arange(len(images))).argsort()[:MOST_IMAGES], np.empty(0)
     for start in range(0, len(sample), LEAST_IMAGES):
         rows = sample[start : start + LEAST_IMAGES]
-        scores = problem.oracle.judge(to_pixels(images.read(rows, problem.device)))
-        side = standing(scores, problem.labels[rows])
+        scores = problem.model.judge(to_pixels(images.read(rows, problem.device)))
+        side = problem.goal.standing(scores, rows)
         judged = np.append(judged, side[np.abs(side) == 1] > 0)
         doubt = 1.5 / np.sqrt(max(len(judged), 1))  # three standard errors at most
         if len(judged) and judged.mean() > chance + NEAR * (1 - chance) + doubt:
@@ -65,14 +64,13 @@ def require_plausible_accuracy(problem: Problem) -> None:
 
 def _trials(problem: Problem) -> Iterator[tuple[float, str]]:
     """The accuracy on a sample under each usual change, and the change in words."""
-    oracle, images = problem.oracle, problem.images
+    model, images = problem.model, problem.images
     sample = np.unique(np.linspace(0, len(images) - 1, TRIAL_IMAGES).astype(int))
-    pixels, labels = to_pixels(images.read(sample, problem.device)), problem.labels[sample]
-    own = oracle.connection.feed
+    pixels, labels = to_pixels(images.read(sample, problem.device)), problem.goal.labels[sample]
+    own = model.connection.feed
 
     def predict(feed: Feed) -> HostArray:
-        raw = oracle.query(oracle.searched, feed.apply(pixels))
-        return np.asarray(to_host(oracle.as_logits(raw)).argmax(axis=1))
+        return np.asarray(to_host(model.search(feed.apply(pixels))).argmax(axis=1))
 
     predicted = predict(own)
     yield (predicted == labels - 1).mean(), "1 subtracted from the labels (they are counted from 1)"
@@ -86,8 +84,8 @@ def _trials(problem: Problem) -> Iterator[tuple[float, str]]:
             )
             if reverse and usual is not own:
                 feed = dataclasses.replace(feed, mean=feed.mean[::-1], std=feed.std[::-1])
-            yield (predict(feed) == labels).mean(), _in_words(feed, oracle.connection.opaque)
-    if colour and oracle.connection.input_layout == "flat":
+            yield (predict(feed) == labels).mean(), _in_words(feed, model.connection.opaque)
+    if colour and model.connection.input_layout == "flat":
         other = dataclasses.replace(own, channels_last=not own.channels_last)
         order = "NHWC" if other.channels_last else "NCHW"
         yield (predict(other) == labels).mean(), f"the images passed as an {order} array"

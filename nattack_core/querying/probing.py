@@ -1,58 +1,69 @@
-"""Learn how a model behaves from a few probes, before a search can be misled by it."""
+"""A few probes show how a model behaves, before a search can be misled by it."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from nattack_core.adapters.data.images import Images, to_pixels
-from nattack_core.adapters.models.base import Endpoint
+from nattack_core.adapters.models.base import Connection, Endpoint
 from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import CPU, HostArray, to_host
 from nattack_core.kernels.noise import keyed_bits
-from nattack_core.querying.counted_model import CountedModel, logits
+from nattack_core.querying.counter import QueryCounter
+from nattack_core.querying.outputs import OutputKind
 
 PROBES, OWN_PROBES, REPEATS = 8, 4, 3  # the probes are made from the first few images
-REPEAT_TOLERANCE = 1e-5  # shares of the largest score; a GPU's sums may differ from run to run
 BATCH_TOLERANCE = 1e-3
 # bfloat16, float16 and TF32 may round this differently at another batch size.
 LEAST_ROUNDING, MOST_ROUNDING = 1e-4, 0.05
 
 
-class ProbeError(InputError):
-    """The model opened, and then failed on the probes after `rows_sent` rows."""
+@dataclass(frozen=True)
+class ModelTraits:
+    class_count: int
+    kind: OutputKind  # of the untouched model's output
+    searched: Endpoint  # the untouched model, or a shortcut that was proved equal to it
+    randomised: bool
+    rows_interact: bool
+    rounding: float  # the share of a row's largest logit by which the batch size can move it
+    probe_scores: HostArray | None  # (draws, probes, classes), by which an opaque model is known
 
-    def __init__(self, message: str, rows_sent: int = 0) -> None:
-        super().__init__(message)
-        self.rows_sent = rows_sent
+    @property
+    def search_reads(self) -> str:
+        before = self.searched.before
+        return f"the scores before {before}" if before else "the model's outputs"
 
 
-def examine(oracle: CountedModel, images: Images) -> None:
-    """Set the oracle's output kind, randomness, batching and search endpoint."""
-    with oracle.device.activate():
-        try:
-            _examine(oracle, images)
-        except InputError as error:
-            raise ProbeError(str(error), oracle.rows_sent) from error.__cause__
+def probe(connection: Connection, counter: QueryCounter, images: Images) -> ModelTraits:
+    untouched, device = connection.untouched, counter.device
+    randomised, rows_interact = connection.randomised, connection.rows_interact
+    fed = connection.feed.apply(device.put(_probes(images)))
 
-
-def _examine(oracle: CountedModel, images: Images) -> None:
-    connection, untouched = oracle.connection, oracle.connection.untouched
-    fed = connection.feed.apply(oracle.device.put(_probes(images)))
-
-    def ask(endpoint: Endpoint, rows_a_call: int | None = None) -> HostArray:
-        return to_host(oracle.query(endpoint, fed, rows_a_call))
+    def ask(endpoint: Endpoint, alone: bool = False) -> HostArray:
+        return to_host(counter.query(endpoint, fed, alone or rows_interact))
 
     def equal_but_for_rounding(endpoint: Endpoint, batched: HostArray, alone: HostArray) -> bool:
         """Rounding depends on a batch's size, but not on what its other rows hold."""
-        if not differ(batched, alone, oracle.kind, BATCH_TOLERANCE):
+        if not kind.differ(batched, alone, BATCH_TOLERANCE):
             return True
-        if differ(batched, alone, oracle.kind, MOST_ROUNDING):
+        if kind.differ(batched, alone, MOST_ROUNDING):
             return False
         for kept in (np.arange(0, PROBES, 2), np.arange(1, PROBES, 2)):
-            twice = to_host(oracle.query(endpoint, oracle.device.take(fed, kept.repeat(2))))
-            if differ(batched[kept], twice[kept], oracle.kind, LEAST_ROUNDING):
+            twice = counter.query(endpoint, device.take(fed, kept.repeat(2)), rows_interact)
+            if kind.differ(batched[kept], to_host(twice)[kept], LEAST_ROUNDING):
                 return False
         return True
+
+    def proved(shortcut: Endpoint) -> bool:
+        try:
+            edited = ask(shortcut)
+        except Exception:  # the edit does not suit this graph
+            return False
+        if shortcut.before:
+            return randomised or _agrees(edited, kind.logits(scores), shortcut.before)
+        return randomised or equal_but_for_rounding(shortcut, edited, scores)
 
     try:
         scores = ask(untouched)
@@ -63,30 +74,18 @@ def _examine(oracle: CountedModel, images: Images) -> None:
             f"the model failed on images of shape {images.layout.item} ({one_line(error)}); "
             "give images of the size, channels and layout that it takes"
         ) from error
-    oracle.width, oracle.kind = scores.shape[1], _kind(scores, connection.single_score)
-
+    kind, rounding, draws = OutputKind.of(scores, connection.ends_in_sigmoid), 0.0, None
     if connection.opaque:
         repeats = [ask(untouched) for _ in range(REPEATS)]
-        oracle.randomised = any(differ(scores, again, oracle.kind) for again in repeats)
-        oracle.probe_scores = np.array([logits(draw, oracle.kind) for draw in (scores, *repeats)])
-    if not (oracle.randomised or oracle.rows_interact or untouched.fixed_rows):
-        alone = ask(untouched, 1)
-        oracle.rows_interact = not equal_but_for_rounding(untouched, scores, alone)
-        rounding = difference(scores, alone, oracle.kind)
-        oracle.rounding = 0.0 if oracle.rows_interact or rounding < LEAST_ROUNDING else rounding
-
-    for shortcut in connection.shortcuts():
-        try:
-            edited = ask(shortcut)
-        except Exception:  # the edit does not suit this graph
-            continue
-        if oracle.randomised or (
-            _agrees(edited, scores, shortcut.before, oracle.kind)
-            if shortcut.before
-            else equal_but_for_rounding(shortcut, edited, scores)
-        ):
-            oracle.searched = shortcut
-            break
+        randomised = any(kind.differ(scores, again) for again in repeats)
+        draws = np.array([kind.logits(draw) for draw in (scores, *repeats)])
+    if not (randomised or rows_interact or untouched.fixed_rows):
+        alone = ask(untouched, alone=True)
+        rows_interact = not equal_but_for_rounding(untouched, scores, alone)
+        if not rows_interact and (difference := kind.difference(scores, alone)) >= LEAST_ROUNDING:
+            rounding = difference
+    searched, classes = next(filter(proved, connection.shortcuts()), untouched), scores.shape[1]
+    return ModelTraits(max(2, classes), kind, searched, randomised, rows_interact, rounding, draws)
 
 
 def _probes(images: Images) -> HostArray:
@@ -99,49 +98,15 @@ def _probes(images: Images) -> HostArray:
     return np.asarray(np.rint(own * 255) / 255 if images.dtype == np.uint8 else own)
 
 
-def _kind(scores: HostArray, single_score: str | None) -> str:
-    rows = scores[~np.isnan(scores).any(axis=1)].astype(np.float64)
-    in_unit_range = bool(((rows > -1e-6) & (rows < 1 + 1e-3)).all())
-    if scores.shape[1] == 1:
-        if scores.dtype.kind in "iu" and not in_unit_range:
-            raise InputError(
-                f"the model returns one integer an image, such as {scores.max()}, not scores; "
-                "return a row of scores, or the class as a one-hot row"
-            )
-        return single_score or ("sigmoid" if in_unit_range else "logit")
-    if len(rows) and in_unit_range and np.allclose(rows.sum(axis=1), 1, atol=0.05):
-        return "probabilities"
-    if len(rows) and rows.max() <= 1e-6 and np.allclose(np.exp(rows).sum(axis=1), 1, atol=0.05):
-        return "log-probabilities"
-    return "logits"
-
-
-def score_sizes(scores: HostArray) -> HostArray:
-    """Return the size of each row's largest logit, leaving out masked classes."""
-    return np.asarray(np.where(np.abs(scores) < 1e9, np.abs(scores), 0).max(axis=1))
-
-
-def difference(a: HostArray, b: HostArray, kind: str) -> float:
-    """Return the greatest difference of raw scores, as a share of its row's size. NaN is ignored."""
-    a, b = logits(a, kind), logits(b, kind)
-    shares = np.abs(a - b) / np.maximum(score_sizes(a).astype(np.float64), 1e-200)[:, None]
-    return float(np.fmax.reduce(shares, axis=None, initial=0))
-
-
-def differ(a: HostArray, b: HostArray, kind: str, tolerance: float = REPEAT_TOLERANCE) -> bool:
-    """Say whether two sets of raw scores differ by more than rounding."""
-    return difference(a, b, kind) > (max(tolerance, 1e-2) if a.dtype == np.float16 else tolerance)
-
-
-def _agrees(edited: HostArray, scores: HostArray, before: str, kind: str) -> bool:
+def _agrees(edited: HostArray, logits: HostArray, before: str) -> bool:
     """Say whether an edited graph gives the logits behind the untouched model's scores."""
 
     def shares(values: HostArray) -> HostArray:
         weights = np.exp(values - values.max(axis=1, keepdims=True))
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
-    ours = logits(edited, "logits")
+    ours = OutputKind.LOGITS.logits(edited)
     if before == "Sigmoid":  # several sigmoids need not sum to 1, but they keep the order
-        best = np.take_along_axis(logits(scores, kind), ours.argmax(axis=1)[:, None], axis=1)
-        return not (best < logits(scores, kind) - 1e-3).any()
-    return not (np.abs(shares(ours) - shares(logits(scores, kind))) > 0.02).any()
+        best = np.take_along_axis(logits, ours.argmax(axis=1)[:, None], axis=1)
+        return not (best < logits - 1e-3).any()
+    return not (np.abs(shares(ours) - shares(logits)) > 0.02).any()

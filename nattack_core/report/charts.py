@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from nattack_core.report import words
 from nattack_core.report.statistics import success_curve
-
-if TYPE_CHECKING:
-    from nattack_core.results.result import Result
+from nattack_core.results.result import Result
 
 
 @dataclass(frozen=True)
@@ -35,12 +32,11 @@ def by_queries(result: Result) -> Chart:
 
 def by_radius(result: Result) -> Chart:
     """Inconclusive images count against the model, as in `robust_accuracy`."""
-    targeted = result.targets is not None
-    points, ticks = [(0.0, 0 if targeted else result.clean_accuracy)], [(0.0, "0")]
+    up, unattacked, _ = words.main_share(result)
+    points, ticks = [(0.0, unattacked)], [(0.0, "0")]
     for other in result.by_radius.values():
         place = other.effective_eps / result.effective_eps
-        points.append((place, (other.success_rate if targeted else other.robust_accuracy) or 0))
+        points.append((place, words.main_share(other)[2]))
         if place == 1 or ticks[-1][0] + 0.1 < place < 0.9:
             ticks.append((place, words.radius(other.effective_eps)))
-    up = "reached the target" if targeted else "robust accuracy, an upper bound"
     return Chart(f"{words.NORMS[result.norm]} radius", up, ticks, points, marked=True)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from nattack_core.adapters.data.images import to_pixels
 from nattack_core.kernels.device import HostArray
-
-if TYPE_CHECKING:
-    from nattack_core.results.result import Samples
+from nattack_core.results.result import Samples
 
 _SIDE = 150
 _MOST_BYTES = 1_200_000

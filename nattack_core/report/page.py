@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 from markupsafe import escape
 
-from nattack_core.engine.tracker import STATUSES
 from nattack_core.report import charts, gallery, words
 from nattack_core.report.statistics import interval
-
-if TYPE_CHECKING:
-    from nattack_core.results.result import Result
+from nattack_core.results.result import Result
+from nattack_core.results.status import STANDING, Status
 
 _LONGEST_NAME = 60
 # With the gallery's limit, these keep any page under 5 MB.
@@ -44,11 +42,12 @@ def render_report(result: Result, provenance: Mapping[str, str], command: str) -
         finding=words.finding(result),
         trend=words.trend(result),
         figures=list(_figures(result)),
-        counts={status.replace("_", " "): (result.status == status).sum() for status in STATUSES},
+        counts={status.replace("_", " "): result.count(status) for status in Status},
         radii=[_radius_row(other) for other in result.by_radius.values()],
         class_count=len(classes),
         classes=_table((_class_row(result, c) for c in classes.tolist()), _CLASS_TABLE_BYTES),
         images=_table(_image_rows(result), _IMAGE_TABLE_BYTES),
+        class_columns=list(_class_columns(result)),
         total=total,
         provenance=provenance,
         command=command,
@@ -81,7 +80,7 @@ def _span(least: int, most: int, total: int) -> str:
 
 
 def _robust_span(result: Result) -> str:
-    standing, unclear = (int((result.status == s).sum()) for s in ("not_broken", "inconclusive"))
+    standing, unclear = map(result.count, STANDING)
     return _span(standing, standing + unclear, len(result.status))
 
 
@@ -94,7 +93,7 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
             f"{result.clean_accuracy:.1%}",
             _span(right, right, len(result.status)),
         )
-    if result.targets is None:
+    if result.robust_accuracy_range:
         yield "Robust accuracy, an upper bound", words.robust_accuracy(result), _robust_span(result)
     if right:
         yield "Success rate", f"{result.success_rate:.1%}", _span(broken, broken, right)
@@ -107,30 +106,35 @@ def _radius_row(result: Result) -> list[str]:
         f"{result.success.sum():,}",
     ]
     return row + (
-        [words.robust_accuracy(result), _robust_span(result)] if result.targets is None else []
+        [words.robust_accuracy(result), _robust_span(result)]
+        if result.robust_accuracy_range
+        else []
     )
 
 
 def _class_row(result: Result, number: int) -> list[Any]:
     members = result.labels == number
     status, queries = result.status[members], result.queries[members]
-    counts = [int((status == name).sum()) for name in STATUSES]
-    median = f"{np.median(queries[status == 'broken']):,.0f}" if counts[0] else ""
-    standing = [f"{counts[1] / len(status):.1%}"] if result.targets is None else []
+    counts = [int((status == name).sum()) for name in Status]
+    median = f"{np.median(queries[status == Status.BROKEN]):,.0f}" if counts[0] else ""
+    standing = [f"{counts[1] / len(status):.1%}"] if result.robust_accuracy_range else []
     return [_class_name(result, number), len(status), *counts, *standing, median]
 
 
+def _class_columns(result: Result) -> dict[str, list[int]]:
+    columns = {"Label": result.labels, "Target": result.targets, "Predicted": result.predicted}
+    return {title: values.tolist() for title, values in columns.items() if values is not None}
+
+
 def _image_rows(result: Result) -> Iterator[list[Any]]:
-    columns = result.status, result.reason, result.labels, result.predicted, result.queries
-    rows = zip(*(column.tolist() for column in (*columns, result.distance)), strict=True)
-    for index, (status, reason, label, predicted, queries, distance) in enumerate(rows):
+    columns = (c.tolist() for c in (result.status, result.reason, result.queries, result.distance))
+    rows = zip(*columns, *_class_columns(result).values(), strict=True)
+    for index, (status, reason, queries, distance, *classes) in enumerate(rows):
         yield [
             index,
             *([_short(result.names[index])] if result.names else []),
             status.replace("_", " ") + (f": {reason}" if reason else ""),
-            _class_name(result, label),
-            *([] if result.targets is None else [_class_name(result, result.targets[index])]),
-            _class_name(result, predicted),
+            *(_class_name(result, number) for number in classes),
             queries,
             words.radius(distance) if distance else "",
         ]

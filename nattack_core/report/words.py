@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from nattack_core.engine.tracker import FLAT
-
-if TYPE_CHECKING:
-    from nattack_core.results.result import Result
+from nattack_core.results.result import Result
+from nattack_core.results.status import Reason, Status
 
 NORMS = {"linf": "Linf", "l2": "L2"}
 
@@ -36,7 +32,7 @@ def headline(result: Result) -> str:
 
 def finding(result: Result) -> str:
     """The whole run in one plain sentence."""
-    right, unclear = result.clean_correct.sum(), (result.status == "inconclusive").sum()
+    right, unclear = result.clean_correct.sum(), result.count(Status.INCONCLUSIVE)
     if not right:
         return "No image was clearly classified correctly, so none was attacked."
     effect = "misclassify" if result.targets is None else "give the target class to"
@@ -51,7 +47,7 @@ def finding(result: Result) -> str:
 
 def trend(result: Result) -> str:
     """Whether success was still rising when the budget ran out."""
-    left, half = (result.status == "not_broken").sum(), result.max_queries // 2
+    left, half = result.count(Status.NOT_BROKEN), result.max_queries // 2
     late = (result.success & (result.queries > half)).sum()
     if not left:
         return "No search ran out of queries, so a larger budget would not change this."
@@ -66,6 +62,13 @@ def trend(result: Result) -> str:
         f"Success had levelled off: none fell between {half:,} and {result.max_queries:,} queries. "
         "Another attack may still break the rest."
     )
+
+
+def main_share(result: Result) -> tuple[str, float, float]:
+    """Return the name of the share that sums a run up, its value with no attack, and its value."""
+    if result.targets is not None:
+        return "reached the target", 0, result.success_rate or 0
+    return "robust accuracy, an upper bound", result.clean_accuracy, result.robust_accuracy or 0
 
 
 def robust_accuracy(result: Result) -> str:
@@ -90,7 +93,7 @@ def facts(result: Result) -> dict[str, str]:
         lines[f"at {radius(other.eps)}"] = f"{other.success.sum()} broken{standing}"
     if reasons := result.summary()["inconclusive_reasons"]:
         lines["inconclusive"] = ", ".join(f"{n} with {why}" for why, n in reasons.items())
-    if FLAT in reasons and result.strategy != "boundary":
+    if Reason.FLAT in reasons and result.strategy != "boundary":
         lines["inconclusive"] += "; for a model that gives only a class, try strategy 'boundary'"
     each = "an image and radius" if result.smaller else "an image"
     lines["queries"] = f"{result.total_queries:,} in all, at most {result.max_queries:,} {each}"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, override
+from typing import Any
 
 import numpy as np
 
-from nattack_core.engine.tracker import STATUSES
 from nattack_core.kernels.device import HostArray
+from nattack_core.results.record import Columns
+from nattack_core.results.status import STANDING, Status
 from nattack_core.strategies.starts.prior import Prior
 
 
@@ -23,19 +24,12 @@ class Samples:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """Per-image fields are NumPy arrays with one entry an image; docs/api.md describes each."""
+class Result(Columns):
+    """Per-image fields are NumPy arrays with one entry per image; docs/api.md describes each."""
 
-    status: HostArray
-    reason: HostArray
     _adversarial: Any  # or a function that maps it from the disk
-    queries: HostArray
-    predicted: HostArray
-    distance: HostArray
-    margin: HostArray
     labels: HostArray
     targets: HostArray | None
-    clean_correct: HostArray
     names: list[str] | None
     total_queries: int
     norm: str
@@ -64,7 +58,7 @@ class Result:
 
     @property
     def success(self) -> HostArray:
-        return np.asarray(self.status == "broken")
+        return np.asarray(self.status == Status.BROKEN)
 
     @property
     def queries_to_success(self) -> HostArray:
@@ -89,15 +83,20 @@ class Result:
     @property
     def robust_accuracy(self) -> float | None:
         """Not broken, of all images; None for a targeted run. A stronger search may lower it."""
-        return None if self.targets is not None else float((self.status == "not_broken").mean())
+        return (
+            None if self.targets is not None else float((self.status == Status.NOT_BROKEN).mean())
+        )
 
     @property
     def robust_accuracy_range(self) -> tuple[float, float] | None:
         """`robust_accuracy` with inconclusive images counted against the model, then for it."""
         if self.robust_accuracy is None:
             return None
-        standing = np.isin(self.status, ("not_broken", "inconclusive"))
+        standing = np.isin(self.status, STANDING)
         return self.robust_accuracy, float(standing.mean())
+
+    def count(self, status: Status) -> int:
+        return int((self.status == status).sum())
 
     def _share_of_correct(self, chosen: HostArray) -> float | None:
         return float(chosen[self.clean_correct].mean()) if self.clean_correct.any() else None
@@ -111,24 +110,12 @@ class Result:
         )  # fmt: skip
         summary = {
             "images": len(self.status),
-            **{status: int((self.status == status).sum()) for status in STATUSES},
+            **{status.value: self.count(status) for status in Status},
             "inconclusive_reasons": dict(Counter(self.reason[self.reason != ""].tolist())),
             **{name: getattr(self, name) for name in shown},
         }
         if self.smaller:
-            varying = "eps", "effective_eps", *STATUSES, *shown[1:4]
+            varying = "eps", "effective_eps", *map(str, Status), *shown[1:4]
             points = [*(result.summary() for result in self.smaller), summary]
             summary["curve"] = [{name: point[name] for name in varying} for point in points]
         return summary
-
-    @override
-    def __repr__(self) -> str:
-        from nattack_core.report.words import facts, headline
-
-        lines = (f"  {name:<17}{text}" for name, text in facts(self).items())
-        return "\n".join([headline(self), *lines])
-
-    def _repr_html_(self) -> str:
-        from nattack_core.report.page import render_summary
-
-        return render_summary(self)

@@ -11,9 +11,10 @@ import numpy as np
 
 from nattack_core.engine.confirmation import TurnedOutRandomError
 from nattack_core.engine.job import Job
-from nattack_core.engine.tracker import Findings
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.problem import Problem
+from nattack_core.results.record import Findings
+from nattack_core.results.status import OPEN, Status
 from nattack_core.runs.examples import Examples
 from nattack_core.runs.executor import Delivery, Executor
 from nattack_core.runs.state import RunState
@@ -24,33 +25,36 @@ from nattack_core.threat.region import Region
 class RunDriver:
     problem: Problem
     job: Job  # as the user asked, for all images at the largest radius
-    balls: Sequence[Region]
+    regions: Sequence[Region]
     state: RunState
     examples: Sequence[Examples]
     executor: Executor
     progress: bool | None
 
     def run(self) -> None:
-        oracle, state = self.problem.oracle, self.state
-        oracle.randomised |= state.randomised
+        model, state = self.problem.model, self.state
+        if state.randomised:
+            model.treat_as_random()
         try:
             self._all_radii(0)
         except TurnedOutRandomError as error:
             # Every verdict so far rests on single draws. The queries stay spent.
             spent, (images, queries) = state.records[0]["queries"].copy(), error.args
             spent[images] = np.maximum(spent[images], queries)
-            oracle.randomised = True
-            if not self.problem.labelled and not self.problem.targeted:
-                self.problem.labels[:] = -1
+            model.treat_as_random()
+            if self.problem.goal.names_labels_late:
+                self.problem.goal.labels[:] = -1
             self._all_radii(spent)
 
     def _all_radii(self, spent: HostArray | int) -> None:
         problem, state, job = self.problem, self.state, self.job.fitted_to(self.problem)
-        state.begin(job.budget, job.strategy.name, problem.oracle.randomised)
+        state.begin(job.budget, job.strategy.name, problem.model.traits.randomised)
         self._one_radius(0, dataclasses.replace(job, spent=spent))
-        problem.labels[:] = problem.classes.columns(state.records[0]["label"], "the labels")
-        for level, ball in list(enumerate(self.balls))[1:]:
-            self._one_radius(level, dataclasses.replace(job, ball=ball, known_right=True))
+        problem.goal.labels[:] = problem.goal.classes.columns(
+            state.records[0]["label"], "the labels"
+        )
+        for level, region in list(enumerate(self.regions))[1:]:
+            self._one_radius(level, dataclasses.replace(job, region=region, known_right=True))
 
     def _one_radius(self, level: int, job: Job) -> None:
         """When the engine's own arrays do not fit, what is unfinished starts again in fewer slots."""
@@ -88,8 +92,8 @@ class RunDriver:
         from tqdm import tqdm
 
         state = self.state
-        done = int((state.records[level]["status"] != "").sum())
-        title = f"radius {level + 1} of {len(self.balls)}" if len(self.balls) > 1 else None
+        done = int((state.records[level]["status"] != OPEN).sum())
+        title = f"radius {level + 1} of {len(self.regions)}" if len(self.regions) > 1 else None
         with tqdm(total=done + count, initial=done, unit="image", desc=title, miniters=0) as bar:
 
             def show(more: int) -> None:
@@ -101,8 +105,8 @@ class RunDriver:
 
 def _only_open(findings: Findings, status: HostArray) -> Findings:
     """A pilot that runs again meets images that were decided before. Those verdicts stand."""
-    records = findings.records[status[findings.records["image"]] == ""]
-    broken, examples = set(records["image"][records["status"] == "broken"].tolist()), []
+    records = findings.records[status[findings.records["image"]] == OPEN]
+    broken, examples = set(records["image"][records["status"] == Status.BROKEN].tolist()), []
     for images, rows in findings.examples:
         if len(kept := [at for at, image in enumerate(images.tolist()) if image in broken]):
             examples.append((images[kept], rows if len(kept) == len(images) else rows[kept]))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from nattack_core.engine.confirmation import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.engine.loop import Engine
-from nattack_core.engine.tracker import Findings
 from nattack_core.querying.problem import Problem
+from nattack_core.results.record import Findings
 from nattack_core.strategies.starts.prior import Prior
 
 DELIVERY_SECONDS = 1.0
@@ -29,12 +29,12 @@ type Deliver = Callable[[Delivery], None]
 type Executor = Callable[[Problem, Job, Deliver], None]
 
 
-def work(problem: Problem, job: Job, deliver: Deliver) -> None:
+def run_here(problem: Problem, job: Job, deliver: Deliver) -> None:
     """What was finished is delivered even if the model raises or the user interrupts."""
-    engine, oracle = Engine(problem, job), problem.oracle
+    engine = Engine(problem, job)
 
     def hand_over(prior: Prior | None = None, pilot_cut: bool = False) -> None:
-        rows, oracle.rows_sent = oracle.rows_sent, 0
+        rows = problem.model.counter.take_count()
         deliver(Delivery(engine.tracker.drain(), rows, problem.device.name, prior, pilot_cut))
 
     def follow(steps: Iterator[None]) -> None:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nattack_core.adapters.data.images import Images
 from nattack_core.kernels.device import CPU, HostArray
+from nattack_core.report.printable import PrintableResult
+from nattack_core.results.record import COLUMNS
 from nattack_core.results.result import Result, Samples
+from nattack_core.results.status import Status
 from nattack_core.runs.examples import Examples
 from nattack_core.runs.state import RunState
 from nattack_core.strategies.starts.prior import Prior
@@ -23,22 +26,20 @@ def outcome(
     state: RunState,
     images: Images,
     examples: Sequence[Examples],
-    targets: HostArray | None,
+    given: Mapping[str, HostArray],
     class_names: Sequence[str] | None,
     given_prior: Prior | None,
 ) -> Result:
     setup, results = state.setup, []
     for level, kept in enumerate(examples):
         table, prior = state.table(level), given_prior or state.prior(level)
-        columns: dict[str, Any] = {
-            name: table[name].copy() for name in table.dtype.names or () if name != "image"
-        }
-        result = Result(
-            labels=columns.pop("label"),
+        columns: dict[str, Any] = {name: table[name].copy() for name in COLUMNS}
+        result = PrintableResult(
+            labels=table["label"].copy(),
             **columns,
-            _adversarial=kept.finish(table["status"] == "broken"),
+            _adversarial=kept.finish(table["status"] == Status.BROKEN),
             samples=_samples(table, images, kept),
-            targets=targets,
+            targets=given.get("targets"),
             names=images.names,
             class_names=dict(zip(setup.classes, class_names, strict=True)) if class_names else None,
             total_queries=state.rows_sent,
@@ -60,7 +61,7 @@ def outcome(
 
 def _samples(table: HostArray, images: Images, examples: Examples) -> Samples | None:
     """The first example of each class, then further ones."""
-    broken = np.flatnonzero(table["status"] == "broken")
+    broken = np.flatnonzero(table["status"] == Status.BROKEN)
     if not len(broken):
         return None
     later = np.ones(len(broken), bool)

@@ -8,23 +8,24 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nattack_core.adapters.data.layout import Layout
-from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
+from nattack_core.querying.probing import ModelTraits
 from nattack_core.querying.problem import Problem
 from nattack_core.threat.region import Region
 
 _PROBE_CLASSES = 16
 
 
-@dataclass
+@dataclass(frozen=True)
 class Setup:
-    """docs/runs.md describes each field. The hashes are filled in only for a run that is saved."""
+    """docs/run-format.md describes each field. A field that is added needs a default."""
 
     eps: list[float]  # the largest first
     effective_eps: list[float]
@@ -37,11 +38,11 @@ class Setup:
     targeted: bool
     images: dict[str, Any]
     model: dict[str, Any]
-    sha256: dict[str, str] = dataclasses.field(default_factory=dict)
+    sha256: dict[str, str] = dataclasses.field(default_factory=dict)  # only if the run is saved
 
     @classmethod
-    def of(cls, problem: Problem, job: Job, balls: Sequence[Region]) -> Setup:
-        images, numbers, strategy = problem.images, problem.classes.numbers, job.strategy
+    def of(cls, problem: Problem, job: Job, regions: Sequence[Region], run: Path | None) -> Setup:
+        images, strategy = problem.images, job.strategy
         defaults = {
             f.name: f.default for f in getattr(strategy, "__dataclass_fields__", {}).values()
         }
@@ -49,15 +50,13 @@ class Setup:
             k: v for k, v in vars(strategy).items() if _as_json(v) != _as_json(defaults.get(k, ...))
         }
         return cls(
-            eps=[ball.requested for ball in balls],
-            effective_eps=[ball.radius for ball in balls],
-            norm=job.ball.norm,
+            eps=[region.requested for region in regions],
+            effective_eps=[region.radius for region in regions],
+            norm=job.region.norm,
             strategy={"name": strategy.name, "settings": _as_json(changed)},
             seed=job.seed,
-            reject_class=None if problem.reject is None else int(numbers[problem.reject]),
-            classes=numbers.tolist(),
-            labelled=problem.labelled,
-            targeted=problem.targeted,
+            classes=problem.goal.classes.numbers.tolist(),
+            **problem.goal.record(),
             images={
                 "count": len(images),
                 "layout": images.layout.name,
@@ -65,7 +64,7 @@ class Setup:
                 "shape": list(images.shape),
                 "dtype": images.dtype.name,
             },
-            model=_model(problem),
+            model={**problem.model.source.record(run), **_traits(problem.model.traits)},
         )
 
     @property
@@ -74,24 +73,19 @@ class Setup:
 
     def differences(self, given: Setup) -> Iterator[str]:
         """How `given` departs from this run, in words."""
-        if self.sha256.get("model") != given.sha256.get("model") or _other_callable(self, given):
+        if self.sha256.get("model") != given.sha256.get("model") or _other_answers(self, given):
             yield "the model is another"
-        for name in ("images", "labels", "targets", "prior", "init"):
+        for name in sorted({*self.sha256, *given.sha256} - {"model"}):
             if self.sha256.get(name) != given.sha256.get(name):
                 yield f"the {name} {'differ' if name.endswith('s') else 'differs'}"
-        then, now = (
-            {
-                **{
-                    k: getattr(setup, k)
-                    for k in ("eps", "norm", "strategy", "seed", "reject_class")
-                },
-                **{f"the images' {k}": setup.images[k] for k in ("layout", "item", "dtype")},
-                **setup.model.get("settings", {}),
-            }
-            for setup in (self, given)
-        )
+        then, now = self._compared(), given._compared()
         for name in (name for name in then if name in now and then[name] != now[name]):
             yield f"{name} is {now[name]}, not {then[name]}"
+
+    def _compared(self) -> dict[str, Any]:
+        own = {k: getattr(self, k) for k in ("eps", "norm", "strategy", "seed", "reject_class")}
+        images = {f"the images' {k}": self.images[k] for k in ("layout", "item", "dtype")}
+        return {**own, **images, **self.model.get("settings", {})}
 
 
 def sha256(arrays: Iterable[HostArray]) -> str:
@@ -109,29 +103,23 @@ def _as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=plain))
 
 
-def _model(problem: Problem) -> dict[str, Any]:
-    model, oracle = problem.model, problem.oracle
+def _traits(traits: ModelTraits) -> dict[str, Any]:
     facts = {
-        "output_kind": oracle.kind,
-        "search_reads": oracle.reads,
-        "rows_interact": oracle.rows_interact,
+        "output_kind": traits.kind,
+        "search_reads": traits.search_reads,
+        "rows_interact": traits.rows_interact,
     }
-    if isinstance(model, OnnxModel):
-        return {"path": str(model.path), "settings": model.settings, **facts}
-    assert oracle.probe_scores is not None
-    draws = np.nan_to_num(oracle.probe_scores[..., :_PROBE_CLASSES].astype(float))
+    if traits.probe_scores is None:
+        return facts
+    draws = np.nan_to_num(traits.probe_scores[..., :_PROBE_CLASSES].astype(float))
     draws[np.abs(draws) > 1e9] = 0  # masked classes
-    return {
-        "callable": getattr(model, "__qualname__", type(model).__qualname__),
-        "probe_scores": draws.mean(axis=0).tolist(),
-        "probe_noise": math.sqrt(draws.var(axis=0).mean()),
-        **facts,
-    }
+    noise = math.sqrt(draws.var(axis=0).mean())
+    return {**facts, "probe_scores": draws.mean(axis=0).tolist(), "probe_noise": noise}
 
 
-def _other_callable(then: Setup, now: Setup) -> bool:
-    """A callable has no file to hash, so it is known by its scores on the probes."""
-    if "callable" not in then.model or "callable" not in now.model:
+def _other_answers(then: Setup, now: Setup) -> bool:
+    """A model that has no file to hash is known by its scores on the probes."""
+    if "probe_scores" not in then.model or "probe_scores" not in now.model:
         return False
     old, new = (np.array(setup.model["probe_scores"]) for setup in (then, now))
     if then.classes != now.classes:

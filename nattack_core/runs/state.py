@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from nattack_core.engine.tracker import RECORD
 from nattack_core.kernels.device import HostArray
+from nattack_core.results.record import new_records
+from nattack_core.results.result import Result
+from nattack_core.results.status import OPEN, STANDING, Status
 from nattack_core.runs.executor import Delivery
 from nattack_core.runs.setup import Setup
 from nattack_core.strategies.starts.prior import Prior
@@ -16,7 +18,7 @@ class RunState:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.records = np.zeros((len(setup.eps), setup.layout.count), RECORD)
+        self.records = new_records(len(setup.eps), setup.layout.count)
         self.budget = self.rows_sent = 0
         self.devices: list[str] = []
         self.strategy, self.randomised = "", False
@@ -29,9 +31,9 @@ class RunState:
         """A larger budget reopens the unbroken images. Finding the model randomised voids all."""
         status, void = self.records["status"], randomised and not self.randomised
         if void:
-            status[:] = ""
+            status[:] = OPEN
         elif budget > self.budget:
-            status[np.isin(status, ("not_broken", "inconclusive"))] = ""
+            status[np.isin(status, STANDING)] = OPEN
         for level, (_, cut) in list(self.pilots.items()):
             if void or (cut and budget > self.budget):
                 del self.pilots[level]
@@ -47,12 +49,15 @@ class RunState:
         if delivery.prior is not None:
             self.pilots[level] = delivery.prior, delivery.pilot_cut
 
+    def end(self, result: Result) -> None:
+        """A run that is not saved has nothing to write."""
+
     def reached(self, level: int) -> HostArray:
-        return np.flatnonzero((self.records["status"][:level] == "broken").all(axis=0))
+        return np.flatnonzero((self.records["status"][:level] == Status.BROKEN).all(axis=0))
 
     def open_images(self, level: int) -> HostArray:
         images = self.reached(level)
-        return np.asarray(images[self.records["status"][level, images] == ""])
+        return np.asarray(images[self.records["status"][level, images] == OPEN])
 
     @property
     def unfinished(self) -> int:
@@ -65,7 +70,7 @@ class RunState:
         table: HostArray = self.records[level].copy()
         if level:
             above = self.table(level - 1)
-            skipped = above["status"] != "broken"
+            skipped = above["status"] != Status.BROKEN
             above["queries"], above["margin"][above["clean_correct"]] = 0, np.nan
             table[skipped] = above[skipped]
         return table

@@ -17,15 +17,15 @@ class Rivals:
 
     def choose(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
         """Name the three best rivals of each clean image. With few classes the rivals repeat."""
-        others = without_own(scores, slots.goal[new], slots.task.ally)
+        others = without_own(scores, slots.goal[new], slots.task.goal.ally)
         ranked = np.argsort(-others, axis=1, kind="stable")
-        available = slots.task.class_count - 1 - (slots.task.ally is not None)
+        available = slots.task.class_count - 1 - (slots.task.goal.ally is not None)
         self.classes[new] = ranked[:, np.minimum(np.arange(GAPS - 1), available - 1)]
 
     def gaps(self, slots: Slots, which: HostArray, scores: Array) -> Array:
         """Return (rows, GAPS) for rows of the slots `which`. The attack wants them negative."""
-        sign = -1 if slots.task.targeted else 1
-        return gaps(scores, slots.goal[which], self.classes[which], slots.task.ally, sign)
+        goal = slots.task.goal
+        return gaps(scores, slots.goal[which], self.classes[which], goal.ally, goal.sign)
 
     def as_matrix(self, slots: Slots, which: HostArray) -> HostArray:
         """(len(which), GAPS, classes): the gaps as sums of scores. "The rest" counts as 0."""
@@ -33,14 +33,14 @@ class Rivals:
         rows = np.arange(len(which))
         matrix[rows, :, slots.goal[which]] = 1
         matrix[rows[:, None], np.arange(GAPS - 1), self.classes[which]] = -1
-        return -matrix if slots.task.targeted else matrix
+        return matrix * np.float32(slots.task.goal.sign)
 
     def attention(self, slots: Slots, which: HostArray, best_gaps: Array, told: HostArray) -> Array:
         """Weigh the gaps of the slots `which`, whose searches have had `told` rows."""
-        if slots.task.targeted:
+        if slots.task.goal.targeted:
             return attention(best_gaps, which, None)
         eligible = np.ones((len(which), GAPS), bool)
-        if slots.task.ally is not None:
+        if slots.task.goal.ally is not None:
             # Many detectors fire only near the boundary, and heeding them stops a search there.
             heeding = (told >= _HEEDLESS) & (np.log2(told / _HEEDLESS + 1e-9) % 2 < 1)
             eligible = heeding[:, None] == (np.arange(GAPS) == GAPS - 1)

@@ -43,6 +43,7 @@ class AutoState:
     lowest: HostArray
     curves: HostArray  # `lowest` at each of _MARKS
     turn: HostArray  # (slots,): the member that asks next
+    probes: HostArray | None = None  # of the batch last asked, if any member sent some
 
 
 @dataclass(frozen=True)
@@ -123,15 +124,20 @@ class Auto(Strategy[AutoState]):
         return np.asarray(state.turn[live])
 
     @override
-    def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> None:
+    def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
+        marked = np.zeros(batch.rows, bool)
         for _, member, own, view, mask in self._members(state, slots, batch.slots):
             part, rows = batch.part(mask)
             if rows.stop - rows.start == part.rows:
-                member.ask(own, view, part, out[rows])
+                probes = member.ask(own, view, part, out[rows])
             else:  # a population that the budget cut short lies apart, at the batch's end
                 apart = slots.task.device.xp.empty((part.rows, *out.shape[1:]), np.float32)
-                member.ask(own, view, part, apart)
+                probes = member.ask(own, view, part, apart)
                 copy_rows(out, batch.per_row(mask).nonzero()[0], apart, np.arange(part.rows))
+            if probes is not None:
+                marked[batch.per_row(mask)] = probes
+        state.probes = marked if marked.any() else None
+        return state.probes
 
     @override
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
@@ -139,7 +145,10 @@ class Auto(Strategy[AutoState]):
             part, rows = batch.part(mask)
             member.tell(own, view, part, answer.rows(rows))
         at = batch.slots, state.turn[batch.slots]
-        lowest = np.minimum.reduceat(answer.host_margins, batch.starts)
+        margins = answer.host_margins
+        if state.probes is not None:  # they lie outside the region, so they show no progress
+            margins = np.where(state.probes[: batch.rows], np.inf, margins)
+        lowest = np.minimum.reduceat(margins, batch.starts)
         state.lowest[at] = lowest = np.minimum(state.lowest[at], lowest)
         ahead = state.age[at][:, None] < _MARKS
         state.curves[at] = np.where(ahead, lowest[:, None], state.curves[at])

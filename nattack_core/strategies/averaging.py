@@ -18,7 +18,7 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, growing
 @dataclass
 class AveragingState:
     descent: Array  # the running sum of slope estimates
-    candidate: Array  # the point of the ball that lies farthest along it
+    candidate: Array  # the point of the region that lies farthest along it
     spread: Array
     zero: Array
     seeds: nes.Seeds | None = None
@@ -34,18 +34,18 @@ def _steady_margins(slots: Slots, batch: Batch, answer: Answer) -> Array:
         scores = answer.scores[rows].reshape(len(goal), -1, task.class_count)
         own, usual = scores[each, :, goal], scores.mean(axis=1)
         usual[each, goal] = -np.inf
-        if task.ally is not None:
-            own, usual[:, task.ally] = xp.maximum(own, scores[:, :, task.ally]), -np.inf
+        if task.goal.ally is not None:
+            own, usual[:, task.goal.ally] = xp.maximum(own, scores[:, :, task.goal.ally]), -np.inf
         noise = answer.margins[rows].reshape(len(goal), -1).std(axis=1, keepdims=True)
         weights = xp.exp((usual - usual.max(axis=1, keepdims=True)) / (0.5 * noise + 1e-20))
         rivals = (scores * weights[:, None]).sum(axis=2) / weights.sum(axis=1, keepdims=True)
-        out[rows] = (rivals - own if task.targeted else own - rivals).ravel()
+        out[rows] = (own - rivals).ravel() * task.goal.sign
     return out
 
 
 @dataclass(frozen=True)
 class Averaging(Strategy[AveragingState]):
-    """Mirrored probes around the candidate, larger than the ball so that they stand out from noise.
+    """Mirrored probes around the candidate, larger than the region so that they stand out from noise.
 
     reach: the probes' size, in radii. horizon: the rows over which old slopes are forgotten.
     The first two rows of a population are the candidate itself.
@@ -98,5 +98,5 @@ class Averaging(Strategy[AveragingState]):
         keep = np.exp(-batch.sizes / self.horizon).astype(np.float32)
         nes.update(state.descent, batch, state.seeds, weights, keep, -np.ones_like(keep))
         descent = state.descent[at]
-        direction = xp.sign(descent) if task.norm == "linf" else unit_rms(descent)
+        direction = xp.sign(descent) if task.region.norm == "linf" else unit_rms(descent)
         state.candidate[at] = direction * np.float32(1.001 * task.pixel_radius)

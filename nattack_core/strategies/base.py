@@ -17,6 +17,8 @@ from nattack_core.kernels.device import Array, Device, HostArray, device_of
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.kernels.rows import rms, unit_rms
 from nattack_core.strategies.starts.prior import STAGES, Prior
+from nattack_core.threat.goal import Goal
+from nattack_core.threat.region import Region
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,9 @@ class Task:
 
     device: Device
     shape: tuple[int, ...]  # channels, height, width
-    norm: str
-    radius: float
-    grid: bool  # candidates are rounded to 8 bits
+    region: Region
     seed: int
-    class_count: int
-    targeted: bool
-    reject: int | None
+    goal: Goal
     randomised: bool
 
     @property
@@ -39,20 +37,18 @@ class Task:
         return math.prod(self.shape)
 
     @property
-    def ally(self) -> int | None:
-        """The output that, like the label, an untargeted example must beat."""
-        return None if self.targeted else self.reject
+    def class_count(self) -> int:
+        return self.goal.classes.count
 
     @property
     def pixel_radius(self) -> float:
-        """How far each value moves when all move equally to the ball's surface."""
-        return self.radius if self.norm == "linf" else self.radius / math.sqrt(self.size)
+        return self.region.pixel_radius
 
     def project(self, moves: Array, clean: Array = None) -> Array:
-        """For a search that keeps its own point: `moves`, of any resolution, brought into the ball."""
+        """For a search that keeps its own point: `moves`, of any resolution, brought into the region."""
         xp = device_of(moves).xp
-        if self.norm == "linf":
-            moves = moves.clip(-self.radius, self.radius)
+        if self.region.norm == "linf":
+            moves = moves.clip(-self.region.radius, self.region.radius)
         else:
             moves = moves * xp.minimum(1, self.pixel_radius / rms(moves))
         return moves if clean is None else xp.minimum(xp.maximum(moves, -clean), 1 - clean)
@@ -70,7 +66,7 @@ class Slots:
         self.key = np.zeros(capacity, np.uint64)  # `keyed_bits` of the seed and the image
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
         self.steps = np.zeros(capacity, np.int64)  # steps taken so far
-        self.goal = np.zeros(capacity, np.int32)  # the label, or the target if there is one
+        self.goal = np.zeros(capacity, np.int32)  # the class from which the margin is measured
         self.clean_margin = np.zeros(capacity, np.float32)
         self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
 

@@ -1,8 +1,8 @@
 """The Boundary attack of Brendel, Rauber and Bethge (ICLR 2018), as a baseline.
 
 It uses only whether a row is misclassified, so it works on a model that returns just a class. It
-walks from a distant misclassified image towards the clean one, outside the ball, and now and then
-offers the ball's nearest point.
+walks from a distant misclassified image towards the clean one, outside the region, and now and then
+offers the region's nearest point.
 """
 
 from __future__ import annotations

@@ -139,7 +139,7 @@ class Guided(Strategy[GuidedState]):
         band, signs = pick(batch.per_row(odds), chances[0]), np.where(chances[2:].T < 0.5, -1, 1)
         table = white_table(task.device, _TABLE + math.prod(sides))
         cooled = np.maximum((1 + state.told[batch.slot_of_row] / 30) ** -self.cooling, self.floor)
-        sigma = cooled * (self.sigma if task.norm == "linf" else self.sigma_l2)
+        sigma = cooled * (self.sigma if task.region.norm == "linf" else self.sigma_l2)
         offsets, lengths = (chances[1] * _TABLE).astype(np.int32), sigma * _FAR * task.pixel_radius
         textures = covariance.textures(table, offsets, band, signs, lengths)
         means = self._means(state, slots, batch.slots)

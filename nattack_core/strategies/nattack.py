@@ -61,7 +61,7 @@ class Nattack(Strategy[NattackState]):
 
     def _shape(self, slots: Slots) -> tuple[float, float]:
         """The noise and the amplitude. Under L2 the tanh stays nearly linear, and is projected."""
-        return (self.sigma, 1) if slots.task.norm == "linf" else (0.1, 100)
+        return (self.sigma, 1) if slots.task.region.norm == "linf" else (0.1, 100)
 
     @override
     def ask(self, state: NattackState, slots: Slots, batch: Batch, out: Array) -> None:

@@ -68,7 +68,7 @@ class Ql(Strategy[QlState]):
         ones = np.ones(len(batch.slots), np.float32)
         nes.update(state.slope, batch, state.seeds, weights, ones * np.float32(self.momentum), ones)
         slope = state.slope[at]
-        step = (xp.sign(slope) if task.norm == "linf" else unit_rms(slope)) * (
+        step = (xp.sign(slope) if task.region.norm == "linf" else unit_rms(slope)) * (
             self.rate * task.pixel_radius
         )
         state.point[at] = task.project(state.point[at] - step, slots.clean[at])

@@ -37,7 +37,7 @@ class Square(Strategy[SquareState]):
     def start(self, state: SquareState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         task, (channels, height, width) = slots.task, slots.task.shape
         state.best_loss[new] = np.inf
-        if task.norm == "linf":  # vertical stripes
+        if task.region.norm == "linf":  # vertical stripes
             signs = _signs(slots.bits(new, np.zeros_like(new), channels * width, stream=1))
             first = np.broadcast_to(signs.reshape(-1, channels, 1, width), (len(new), *task.shape))
         else:  # a grid of five by five mounds
@@ -51,7 +51,9 @@ class Square(Strategy[SquareState]):
             tiled = tiles.transpose(0, 1, 2, 4, 3, 5).reshape(*grid[:2], grid[2] * side, -1)
             spare = [((n % side) // 2, n % side - (n % side) // 2) for n in (height, width)]
             first = np.pad(tiled, [(0, 0), (0, 0), *spare]) / np.sqrt(np.prod(grid[1:]))
-        state.best[task.device.put(new)] = task.device.put((task.radius * first).astype(np.float32))
+        state.best[task.device.put(new)] = task.device.put(
+            (task.region.radius * first).astype(np.float32)
+        )
 
     @override
     def ask(self, state: SquareState, slots: Slots, batch: Batch, out: Array) -> None:
@@ -60,15 +62,15 @@ class Square(Strategy[SquareState]):
         share = self.p_init / 2 ** _HALVINGS.searchsorted(step - 1)
         side = np.rint(np.sqrt(share * height * width)).astype(int).clip(1)
         side = np.minimum(
-            side if task.norm == "linf" else np.maximum(side, 3) | 1, min(height, width)
+            side if task.region.norm == "linf" else np.maximum(side, 3) | 1, min(height, width)
         )
         corners = (chances[:4].T * (np.array([height, width] * 2) - side[:, None] + 1)).astype(int)
         signs = np.where(chances[5:].T < 0.5, np.float32(-1), np.float32(1))
         side[step == 0] = 0  # the first query is the starting point itself
-        if task.norm == "linf":
+        if task.region.norm == "linf":
             windows = np.column_stack([corners[:, :2], side, side]).astype(np.int32)
             strokes = Strokes(
-                windows, np.zeros((batch.rows, 3), np.int32), signs * np.float32(task.radius)
+                windows, np.zeros((batch.rows, 3), np.int32), signs * np.float32(task.region.radius)
             )
             paint(out, state.best, batch.slots, Batch(np.arange(batch.rows)), strokes)
             return
@@ -90,7 +92,9 @@ class Square(Strategy[SquareState]):
         state.best_loss[batch.slots[rows]] = losses[rows]
         at = put(batch.slots[rows])
         sent = answer.pixels[put(rows)] - slots.clean[at]
-        state.best[at] = sent if task.norm == "l2" else sent.clip(-task.radius, task.radius)
+        state.best[at] = (
+            sent if task.region.norm == "l2" else sent.clip(-task.region.radius, task.region.radius)
+        )
 
 
 def _signs(bits: HostArray) -> HostArray:
@@ -126,7 +130,7 @@ def _move_mass(deltas: Array, patterns: Array, corners: HostArray, task: Task) -
         firsts[-1][...] = delta[:, other_y : other_y + side, other_x : other_x + side] = 0
     old /= squares(old) ** 0.5 + 1e-12
     patterns += old
-    spare = (task.radius**2 - before.sum(axis=1, keepdims=True)).clip(0) / task.shape[0]
+    spare = (task.region.radius**2 - before.sum(axis=1, keepdims=True)).clip(0) / task.shape[0]
     patterns *= (((before - squares(deltas)).clip(0) + spare) / (squares(patterns) + 1e-12)) ** 0.5
     for first, pattern in zip(firsts, patterns, strict=True):
         first[...] = pattern

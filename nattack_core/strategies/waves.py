@@ -31,7 +31,7 @@ _FAR = 100  # radii, which the projection cuts back
 
 def _by_target(task: Task) -> bool:
     """Whether the pilot lists waves for each class, by how far they lifted its score."""
-    return task.targeted and task.class_count <= _MOST_LISTS
+    return task.goal.targeted and task.class_count <= _MOST_LISTS
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Waves(Strategy[WavesState]):
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         rewards = np.zeros((2, 6, _OPTIONS))
         rewards[1] = 1
-        counts = 3, 8, 8, 4 if task.shape[0] == 3 else 1, 4, 4 if task.norm == "l2" else 1
+        counts = 3, 8, 8, 4 if task.shape[0] == 3 else 1, 4, 4 if task.region.norm == "l2" else 1
         rewards[0] = np.arange(_OPTIONS) < np.array(counts)[:, None]
         rewards[0, COLOUR, 1:] *= 0.6
         lists = task.class_count if _by_target(task) else 1
@@ -162,7 +162,7 @@ class Waves(Strategy[WavesState]):
         strokes, choices, waves = state.asked
         which, losses, single = batch.slot_of_row, answer.host_losses, batch.sizes == 1
         before = np.where(single, state.best_loss[batch.slots], losses[batch.starts])
-        if slots.task.targeted or slots.offset is not None:  # the first loss is not known
+        if slots.task.goal.targeted or slots.offset is not None:  # the first loss is not known
             before = np.where(state.told[batch.slots] == 0, losses[batch.starts] + 1e-3, before)
         gains = np.maximum(batch.per_row(before) - losses, 0)
         state.best_loss[batch.slots] = np.minimum(before, np.minimum.reduceat(losses, batch.starts))

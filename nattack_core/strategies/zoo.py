@@ -1,6 +1,6 @@
 """ZOO-Adam of Chen, Zhang, Sharma, Yi and Hsieh (AISec 2017), as a baseline.
 
-The paper penalises the distance; here each step is projected onto the ball, which the task fixes.
+The paper penalises the distance; here each step is projected onto the region, which the task fixes.
 """
 
 from __future__ import annotations

@@ -60,35 +60,40 @@ class Region:
 
     @classmethod
     def all_of(cls, eps: Any, norm: str, dtype: np.dtype, size: int) -> list[Region]:
-        """A ball for each of one or several radii, the largest first."""
+        """A region for each of one or several radii, the largest first."""
         several = isinstance(eps, list | tuple) or (isinstance(eps, np.ndarray) and eps.ndim == 1)
         if several and not 1 <= len(eps) <= MAX_RADII:
             raise InputError(f"eps has {len(eps)} radii; give from 1 to {MAX_RADII}")
-        balls = [cls.of(radius, norm, dtype, size) for radius in (eps if several else [eps])]
-        balls = sorted(set(balls), key=lambda ball: -ball.requested)
-        for larger, smaller in itertools.pairwise(balls):
+        regions = [cls.of(radius, norm, dtype, size) for radius in (eps if several else [eps])]
+        regions = sorted(set(regions), key=lambda region: -region.requested)
+        for larger, smaller in itertools.pairwise(regions):
             if larger.radius == smaller.radius:
                 raise InputError(
                     f"the radii {smaller.requested:g} and {larger.requested:g} allow the same uint8 "
                     "images; leave one out, or pass the images as floats"
                 )
-        return balls
+        return regions
+
+    @property
+    def pixel_radius(self) -> float:
+        """Return how far each value moves when all move equally to the region's surface."""
+        return self.radius if self.norm == "linf" else self.radius / math.sqrt(self.size)
 
     @property
     def inner_radius(self) -> float:
-        """A radius for float32 arithmetic to aim at, so that its rounding cannot leave the ball."""
+        """A radius for float32 arithmetic to aim at, so that its rounding cannot leave the region."""
         if self.norm == "linf":
             return self.radius if self.grid else self.radius * (1 - _ROUNDING) - _ROUNDING
         if self.grid:  # squared distances are whole numbers: accept the last, refuse the next
             return math.sqrt((self.radius * 255) ** 2 + 0.02) / 255 * (1 - 2e-5)
         return self.radius * (1 - 1e-5) - _ROUNDING * math.sqrt(self.size)
 
-    def finish(
+    def project(
         self, rows: Array, batch: Batch, clean: Array, probes: HostArray | None, feed: Feed
     ) -> Array:
-        """Turn perturbations into images of the ball, in place, and return what the model is fed."""
-        finish = project_l2 if self.norm == "l2" else project_linf
-        return finish(rows, batch, clean, self.inner_radius, self.grid, probes, feed)
+        """Turn perturbations into images of the region, in place, and return what the model is fed."""
+        project = project_l2 if self.norm == "l2" else project_linf
+        return project(rows, batch, clean, self.inner_radius, self.grid, probes, feed)
 
     def export(self, pixels: Array, originals: Array) -> Array:
         """float32 candidates in the dtype of the user's images."""

@@ -15,7 +15,7 @@ from benchmarks.graphs import linear_graph, weights
 from nattack_core import attack, strategies
 from nattack_core.adapters.models.batching import FewSizes, SteadySize
 from nattack_core.engine.loop import Engine
-from nattack_core.querying.counted_model import CountedModel
+from nattack_core.querying.counter import QueryCounter
 from nattack_core.strategies.base import Slots
 from tests.support.models import Linear, assert_same_outcome, pictures
 from tests.support.simulated_gpu import DeviceArray, RawModule
@@ -32,9 +32,9 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
         for log in (DeviceArray.downloads, DeviceArray.uploads, RawModule.launches):
             log.clear()
         DeviceArray.operations = 0
-        before = engine.problem.oracle.rows_sent
+        before = engine.problem.model.counter.rows_sent
         step(engine)
-        rows = engine.problem.oracle.rows_sent - before
+        rows = engine.problem.model.counter.rows_sent - before
         launches = len(RawModule.launches) + DeviceArray.operations + len(DeviceArray.uploads)
         costs.append((list(DeviceArray.downloads), launches, sum(DeviceArray.uploads) / rows))
 
@@ -105,8 +105,8 @@ def test_an_ordinary_attack_keeps_each_sessions_shape_with_little_padding(
     simulation, shared, monkeypatch
 ):
     monkeypatch.setattr(RawModule, "threads", 1)
-    query, wanted = CountedModel.query, []
-    monkeypatch.setattr(CountedModel, "query", lambda *a: wanted.append(len(a[2])) or query(*a))
+    query, wanted = QueryCounter.query, []
+    monkeypatch.setattr(QueryCounter, "query", lambda *a: wanted.append(len(a[2])) or query(*a))
     images, labels = (part[:100] for part in data_set("cifar10"))
     result = attack(model_path("cifar10_resnet20"), images, labels)
     sizes = collections.defaultdict(list)

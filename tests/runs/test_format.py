@@ -85,7 +85,9 @@ def test_the_reports_command_repeats_the_run_from_its_own_copies(tmp_path, monke
     saved = Folder.finished(tmp_path / "a")
     monkeypatch.chdir(tmp_path / "a")
     assert (
-        nattack(*shlex.split(repeating(saved.setup, saved.result()))[1:], "--out", "../b").status
+        nattack(
+            *shlex.split(repeating(saved.setup, saved.model, saved.result()))[1:], "--out", "../b"
+        ).status
         == 0
     )
     assert_same_outcome(load_run("../b"), saved.result())

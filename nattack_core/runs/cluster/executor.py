@@ -13,13 +13,13 @@ from typing import Any, override
 import numpy as np
 
 from nattack_core.engine.job import Job
-from nattack_core.errors import InputError, one_line, whole
+from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.problem import Problem
+from nattack_core.request import Request
 from nattack_core.runs.cluster.shard import Shard, SharedInputs, attack_shard
 from nattack_core.runs.executor import Deliver, Delivery
 
-MAX_WORKERS = 1024
 SHARD_SECONDS = 10.0  # a shard's results are saved only when it ends
 _SHARD_VALUES = 2**23
 _FIRST_SHARD = 4
@@ -29,45 +29,29 @@ _CONNECT_SECONDS, _WORKER_SECONDS = 10, 120
 class Cluster(contextlib.ExitStack):
     """A Executor. Entering it connects, and leaving it closes only what it opened."""
 
-    def __init__(
-        self,
-        workers: int | None,
-        scheduler: str | None,
-        client: Any,
-        device: str,
-        batch_size: int | None,
-    ) -> None:
+    def __init__(self, request: Request) -> None:
         super().__init__()
-        self._workers, self._scheduler, self._client = workers, scheduler, client
-        self._device, self._batch_size, self._shared = device, batch_size, None
+        self._request, self._client, self._shared = request, request.client, None
 
     @classmethod
-    def asked_for(
-        cls,
-        workers: int | None,
-        scheduler: str | None,
-        client: Any,
-        device: str,
-        batch_size: int | None,
-    ) -> Cluster | None:
-        if (given := sum(choice is not None for choice in (workers, scheduler, client))) != 1:
+    def asked_for(cls, request: Request) -> Cluster | None:
+        workers, client = request.workers, request.client
+        if (given := sum(c is not None for c in (workers, request.scheduler, client))) != 1:
             if given:
                 raise InputError("workers, scheduler and client each name a cluster; give only one")
             return None
-        if workers is not None:
-            workers = whole("workers", workers, 1, MAX_WORKERS)
         try:
             import distributed
         except ImportError:
             raise InputError("workers need Dask; install this package's dask extra") from None
         if client is not None and not isinstance(client, distributed.Client):
             raise InputError(f"client is a {type(client).__name__}; give a dask.distributed.Client")
-        return cls(workers, scheduler, client, device, batch_size)
+        return cls(request)
 
     @override
     def __enter__(self) -> Cluster:
-        if self._scheduler is not None:
-            self._connect(self._scheduler)
+        if self._request.scheduler is not None:
+            self._connect(self._request.scheduler)
         return self
 
     def _connect(self, address: Any) -> None:
@@ -85,7 +69,7 @@ class Cluster(contextlib.ExitStack):
         from distributed import LocalCluster
 
         local = LocalCluster(  # type: ignore[no-untyped-call]
-            n_workers=self._workers, threads_per_worker=1, host="127.0.0.1", memory_limit=0,
+            n_workers=self._request.workers, threads_per_worker=1, host="127.0.0.1", memory_limit=0,
             dashboard_address=None, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             worker_dashboard_address=None, silence_logs=logging.CRITICAL,
         )  # fmt: skip
@@ -118,14 +102,10 @@ class Cluster(contextlib.ExitStack):
         if self._client is None:
             self._start_workers()
         if self._shared is None:
-            shared = SharedInputs(
-                problem, self._device, self._batch_size, local=self._workers is not None
-            )
-            self._shared = self._submit(_unwrapped, _Opaque(shared))
+            self._shared = self._submit(_unwrapped, _Opaque(SharedInputs(problem, self._request)))
 
         def with_own_rows(delivery: Delivery) -> None:
-            delivery.rows_sent += problem.oracle.rows_sent  # this process's probes and checks
-            problem.oracle.rows_sent = 0
+            delivery.rows_sent += problem.model.counter.take_count()  # this process's probes
             deliver(delivery)
 
         try:

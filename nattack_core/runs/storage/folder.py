@@ -14,10 +14,11 @@ import numpy as np
 
 from nattack_core.adapters.data.array_files import RowFile, read_array
 from nattack_core.adapters.data.images import Images
-from nattack_core.adapters.models.onnx_model import OnnxModel
-from nattack_core.engine.tracker import RECORD, Findings
+from nattack_core.adapters.models.base import StoredModel
+from nattack_core.adapters.models.kinds import stored_model
 from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import HostArray
+from nattack_core.results.record import Findings, from_lists
 from nattack_core.results.result import Result
 from nattack_core.runs.examples import Examples
 from nattack_core.runs.executor import Delivery
@@ -25,6 +26,7 @@ from nattack_core.runs.outcome import outcome
 from nattack_core.runs.setup import Setup
 from nattack_core.runs.state import RunState
 from nattack_core.runs.storage.example_files import ExampleFiles
+from nattack_core.runs.storage.inputs import FILES
 from nattack_core.runs.storage.journal import Journal
 from nattack_core.runs.storage.provenance import provenance, repeating
 from nattack_core.strategies.starts.prior import Prior
@@ -94,9 +96,7 @@ class Folder:
             if event["event"] == "begin":
                 self.state.begin(event["max_queries"], event["strategy"], event["randomised"])
             elif event["event"] == "found":
-                records = np.zeros(len(event["records"]["image"]), RECORD)
-                for name in RECORD.names or ():
-                    records[name] = np.array(event["records"][name], RECORD[name])
+                records = from_lists(event["records"])
                 delivery = Delivery(Findings(records, []), event["queries"], event["device"])
                 if "pilot_cut" in event and (path := self.prior_path(event["level"])).is_file():
                     delivery.prior = Prior.load(path)
@@ -120,60 +120,32 @@ class Folder:
     def prior_path(self, level: int) -> Path:
         return self.path / (f"prior-{level}.npz" if level else PRIOR)
 
-    def classes(self, name: str) -> HostArray | None:
-        """The "labels" or the "targets" that were given."""
-        if name not in self.setup.sha256:
-            return None
-        return np.array(read_array(self.path / f"{name}.npy", name))
+    @functools.cached_property
+    def given(self) -> dict[str, HostArray]:
+        """Return the labels and the targets, as far as they were given."""
+        names = self.setup.sha256.keys() & {"labels", "targets"}
+        return {name: np.array(read_array(self.path / FILES[name], name)) for name in names}
+
+    @functools.cached_property
+    def model(self) -> StoredModel:
+        return stored_model(self.setup.model, self.path, self.setup.sha256.get("model"))
 
     def examples(self, images: Images) -> list[Examples]:
         levels = range(len(self.setup.eps))
         return [Examples(images, functools.partial(self.files.read, level)) for level in levels]
 
     def result(self) -> Result:
-        given = Prior.load(self.path / PRIOR) if "prior" in self.setup.sha256 else None
+        prior = Prior.load(self.path / PRIOR) if "prior" in self.setup.sha256 else None
         names, examples = self.sittings[-1]["class_names"], self.examples(self.images)
-        targets = self.classes("targets")
-        return outcome(self.state, self.images, examples, targets, names, given)
+        return outcome(self.state, self.images, examples, self.given, names, prior)
 
     def page(self, result: Result) -> bytes:
         """report.html."""
         from nattack_core.report.page import render_report
 
-        facts, command = provenance(self.setup, self.sittings), repeating(self.setup, result)
+        facts = provenance(self.setup, self.model, self.sittings)
+        command = repeating(self.setup, self.model, result)
         return render_report(result, facts, command).encode("utf-8", "backslashreplace")
-
-    def model_places(self) -> list[Path]:
-        """The files that may be the model: as placed from the run, as named, or in the run."""
-        named = Path(self.setup.model["path"])
-        places = self.path / self.setup.model["path_from_run"], named, self.path / named.name
-        return [place for place in places if place.is_file()]
-
-    def model_path(self, given: str | os.PathLike[str] | None) -> Path:
-        """`given`, or else the run's own file."""
-        facts = self.setup.model
-        if "callable" in facts:
-            raise InputError(
-                f"the run in {self.path} attacked the callable {facts['callable']}, not a file; "
-                "pass that callable to verify_run in Python"
-            )
-        places = self.model_places() if given is None else [Path(given)]
-        if not places or not places[0].is_file():
-            raise InputError(
-                f"the model {given or facts['path']} of the run in {self.path} is not there; "
-                "give its path with --model"
-            )
-        return places[0]
-
-    def onnx_model(self, path: Path) -> OnnxModel:
-        """The file with the run's preprocessing, provided that it is the one that was attacked."""
-        try:
-            model = OnnxModel(path, **self.setup.model["settings"])
-            if model.sha256() == self.setup.sha256["model"]:
-                return model
-        except (InputError, FileNotFoundError) as error:
-            raise InputError(f"{path} is not the model that was attacked: {error}") from error
-        raise InputError(f"{path} is not the model that was attacked: its SHA-256 differs")
 
 
 def read_json(path: Path) -> Any:

@@ -18,19 +18,20 @@ from typing import Any, override
 import numpy as np
 
 from nattack_core.adapters.data.array_files import write_rows
-from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.engine.job import Job
-from nattack_core.engine.tracker import RECORD
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import to_host
 from nattack_core.querying.problem import Problem
+from nattack_core.results.record import to_lists
 from nattack_core.results.result import Result
+from nattack_core.results.status import OPEN, Status
 from nattack_core.runs.executor import Delivery
-from nattack_core.runs.setup import Setup, sha256
+from nattack_core.runs.setup import Setup
 from nattack_core.runs.state import RunState
 from nattack_core.runs.storage import example_files, folder, table
 from nattack_core.runs.storage.disk import claimed, holds_run, replacing, writing
 from nattack_core.runs.storage.folder import Folder
+from nattack_core.runs.storage.inputs import FILES, given_inputs
 from nattack_core.runs.versions import versions
 
 _TABLE_SHARE = 0.002  # of the time, at most, for keeping results.csv up to date
@@ -50,17 +51,10 @@ def opened(
 
 
 def _open(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedRunState:
-    images, numbers = problem.images, problem.classes.numbers.astype(np.int64)
-    given = {"labels": problem.labels if problem.labelled else None, "targets": problem.targets}
-    classes = {name: numbers[columns] for name, columns in given.items() if columns is not None}
-    setup.sha256 = {name: sha256([values]) for name, values in classes.items()}
-    if job.prior is not None:
-        setup.sha256["prior"] = sha256(job.prior.tables[k] for k in sorted(job.prior.tables))
-    if job.init is not None:
-        setup.sha256["init"] = hashlib.sha256(job.init.graph).hexdigest()
-    if isinstance(problem.model, OnnxModel):
-        setup.sha256["model"] = problem.model.sha256()
-        setup.model["path_from_run"] = _relative(problem.model.path, path)
+    images, inputs = problem.images, list(given_inputs(problem, job))
+    hashes = {name: digest for name, digest, _ in inputs}
+    if of_model := problem.model.source.sha256():
+        hashes["model"] = of_model
     digest = hashlib.sha256()
 
     def hashed_chunks() -> Iterator[Any]:
@@ -76,7 +70,7 @@ def _open(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedRunState
         else:
             file = stack.enter_context(replacing(path / "images.npy"))
             write_rows(file, (len(images), *images.layout.item), images.dtype, hashed_chunks())
-        setup.sha256["images"] = digest.hexdigest()
+        setup = dataclasses.replace(setup, sha256={**hashes, "images": digest.hexdigest()})
         if not holds_run(path):
             _write_json(
                 path / folder.SETUP, {"nattack_run": folder.FORMAT, **dataclasses.asdict(setup)}
@@ -85,25 +79,14 @@ def _open(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedRunState
         _require_same(saved, setup, job.budget)
 
     if not saved.sittings:
-        for name, values in classes.items():
-            with replacing(path / f"{name}.npy") as file:
-                np.save(file, values)
+        for name, _, content in inputs:
+            with replacing(path / FILES[name]) as file:
+                file.write(content)
         if images.names is not None:
             _write_json(path / folder.NAMES, images.names)
-        if job.prior is not None:
-            with replacing(path / folder.PRIOR) as file:
-                job.prior.write(file)
-        if job.init is not None:
-            with replacing(path / "init.onnx") as file:
-                file.write(job.init.graph)
     if images.path is not None:  # the copy is quicker to read, and cannot change
         problem.images = dataclasses.replace(images, fetch=saved.images.fetch)
     return SavedRunState(saved, problem)
-
-
-def _relative(file: Path, start: Path) -> str:
-    file, start = file.absolute(), start.absolute()
-    return Path(os.path.relpath(file, start) if file.drive == start.drive else file).as_posix()
 
 
 def _require_same(saved: Folder, setup: Setup, budget: int) -> None:
@@ -128,13 +111,13 @@ class SavedRunState(RunState):
     def __init__(self, saved: Folder, problem: Problem) -> None:
         vars(self).update(vars(saved.state))
         self.folder, saved.state = saved, self
-        self._class_names = problem.classes.names and list(problem.classes.names)
+        self._class_names = problem.goal.classes.names and list(problem.goal.classes.names)
         self._table_due = 0.0
         # Examples are not flushed one by one, so a power cut may have lost the latest.
-        for level, image in np.argwhere(self.records["status"] == "broken").tolist():
+        for level, image in np.argwhere(self.records["status"] == Status.BROKEN).tolist():
             name = saved.files.name(level, image)
             if folder.file_sha256(saved.path / name) != saved.hashes.get(name):
-                self.records["status"][level, image] = ""
+                self.records["status"][level, image] = OPEN
 
     def _append(self, event: dict[str, Any]) -> None:
         with writing(self.folder.path):
@@ -156,10 +139,8 @@ class SavedRunState(RunState):
     @override
     def enter(self, level: int, delivery: Delivery) -> None:
         path, files, records = self.folder.path, self.folder.files, delivery.findings.records
-        columns = {name: records[name].tolist() for name in RECORD.names or ()}
-        columns["margin"] = [None if np.isnan(margin) else margin for margin in columns["margin"]]
         event = {"event": "found", "level": level, "queries": delivery.rows_sent}
-        event |= {"device": delivery.device, "records": columns, "sha256": (hashes := {})}
+        event |= {"device": delivery.device, "records": to_lists(records), "sha256": (hashes := {})}
         with writing(path):
             (path / example_files.FOLDER).mkdir(exist_ok=True)
             for images, rows in delivery.findings.examples:
@@ -188,6 +169,7 @@ class SavedRunState(RunState):
         with replacing(self.folder.path / folder.TABLE) as file:
             table.write(file, self.folder)
 
+    @override
     def end(self, result: Result) -> None:
         """Write the files that people read. Repeating a finished run restores only missing ones."""
         saved, path = self.folder, self.folder.path
@@ -195,7 +177,7 @@ class SavedRunState(RunState):
             (path / n).exists() for n in (folder.TABLE, folder.SUMMARY, folder.REPORT)
         ):
             return
-        broken = np.argwhere(self.records["status"] == "broken").tolist()
+        broken = np.argwhere(self.records["status"] == Status.BROKEN).tolist()
         wanted = {saved.files.name(level, image) for level, image in broken}
         for name in os.listdir(path / example_files.FOLDER):  # left by a crash, or a voided verdict
             relative = f"{example_files.FOLDER}/{name}"

@@ -11,23 +11,25 @@ from typing import IO, Any
 import numpy as np
 
 from nattack_core.adapters.data.tables import read_table
+from nattack_core.results.status import OPEN, Status
 from nattack_core.runs.storage.folder import TABLE, Folder
 
 
 def columns(saved: Folder) -> dict[str, list[Any]]:
     setup, records = saved.setup, saved.state.records
-    shown = np.flatnonzero(records[0]["status"] != "")
-    rows, names, targets = records[0, shown], saved.images.names, saved.classes("targets")
+    shown = np.flatnonzero(records[0]["status"] != OPEN)
+    rows, names = records[0, shown], saved.images.names
+    given = {name: values[shown].tolist() for name, values in saved.given.items()}
     indices, blank = shown.tolist(), [""] * len(shown)
     table = {
         "index": indices,
         "file": [_path_as_text(names[i]) for i in indices] if names else blank,
         **{name: rows[name].tolist() for name in ("status", "reason", "label")},
-        "target": blank if targets is None else targets[shown].tolist(),
+        "target": given.get("targets", blank),
         **{name: rows[name].tolist() for name in ("predicted", "queries", "distance")},
         "margin": [float(text) for text in rows["margin"].astype(str)],
     }
-    depths = (records["status"][:, shown] == "broken").cumprod(axis=0).sum(axis=0).tolist()
+    depths = (records["status"][:, shown] == Status.BROKEN).cumprod(axis=0).sum(axis=0).tolist()
     table["example"] = [
         saved.files.name(0, i) if d else "" for i, d in zip(indices, depths, strict=True)
     ]

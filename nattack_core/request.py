@@ -1,0 +1,60 @@
+"""One value holds all that a user asked for."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from nattack_core import strategies
+from nattack_core.adapters.data.pictures import Size
+from nattack_core.adapters.models.kinds import as_model
+from nattack_core.errors import InputError, whole
+from nattack_core.strategies.starts.prior import Prior
+
+MAX_QUERIES, MAX_BATCH_SIZE, MAX_WORKERS = 10**9, 2**16, 1024
+_DEVICES = r"auto|cpu|cuda(:\d+)?"
+
+
+@dataclass
+class Request:
+    """The fields are the arguments of `attack`. Those that need no images are checked here."""
+
+    model: Any  # becomes a Model
+    images: Any
+    labels: Any = None
+    eps: Any = None
+    norm: str = "linf"
+    targets: Any = None
+    strategy: Any = "auto"  # becomes a Strategy
+    max_queries: Any = None  # becomes an int
+    seed: int = 0
+    device: str = "auto"
+    batch_size: int | None = None
+    reject_class: int | None = None
+    run_dir: str | os.PathLike[str] | None = None
+    progress: bool | None = None
+    class_names: Any = None
+    resize: Size | None = None
+    crop: Size | None = None
+    prior: Any = None  # becomes a Prior, or stays None
+    init: str | os.PathLike[str] | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    client: Any = None
+
+    def __post_init__(self) -> None:
+        self.strategy = strategies.resolve(self.strategy)
+        budget = self.strategy.default_budget if self.max_queries is None else self.max_queries
+        self.max_queries = whole("max_queries", budget, 1, MAX_QUERIES)
+        self.seed = whole("seed", self.seed, 0, 2**64 - 1)
+        if self.batch_size is not None:
+            self.batch_size = whole("batch_size", self.batch_size, 1, MAX_BATCH_SIZE)
+        if self.workers is not None:
+            self.workers = whole("workers", self.workers, 1, MAX_WORKERS)
+        if not isinstance(self.device, str) or not re.fullmatch(_DEVICES, self.device):
+            raise InputError(f"device is {self.device!r}; give 'auto', 'cpu', 'cuda' or 'cuda:N'")
+        if isinstance(self.prior, str | os.PathLike):
+            self.prior = Prior.load(self.prior)
+        self.model = as_model(self.model)
