@@ -28,7 +28,7 @@ lint: $(VENV)/.dev
 	cp -r nattack_core build/stage/ && cp -r kernels adapters build/stage/nattack_core/
 	cd build/stage && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache -p nattack_core
-	cd build/stage && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/stage && $(abspath $(BIN))/lint-imports ../../pyproject.toml --no-cache
 
 test-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m pytest --gpu $(GPU_TESTS)
