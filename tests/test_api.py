@@ -186,7 +186,8 @@ def test_cuda_without_a_gpu_fails_and_auto_says_cpu(monkeypatch):
 def test_a_plain_file_is_read_without_the_onnx_package_and_an_edited_one_with_it(tmp_path):
     fixed = linear_graph(tmp_path / "m.onnx", (1, 28, 28), batch=1)
     code = (
-        "import sys; from nattack_core import OnnxModel, attack, check, demo\n"
+        "import sys; from nattack_core import OnnxModel, attack, demo\n"
+        "from nattack_core.analysis import check\n"
         "attack(demo.MODEL, demo.IMAGES, max_queries=2); assert 'onnx' not in sys.modules\n"
         "assert 're-batched copy with' in check.describe(OnnxModel(sys.argv[1]))['batching']"
     )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import re
 import sys
 
 import numpy as np
@@ -60,16 +61,9 @@ def test_no_search_code_runs(run):
         assert verify_run(run).ok
     finally:
         sys.setprofile(None)
-    used = (
-        "strategies/",
-        "engine.py",
-        "oracle.py",
-        "ball.py",
-        "verdicts.py",
-        "project.py",
-        "margin.py",
-    )
-    assert [file for file in files if any(part in file for part in used)] == []
+    engine = r"/(strategies/\w+|engine/\w+|threat/\w+|kernels/(project|margin)|counted_model)\.py"
+    assert any("analysis/verify.py" in file for file in files)
+    assert [file for file in files if re.search(engine, file)] == []
 
 
 @pytest.mark.parametrize(
