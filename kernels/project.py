@@ -1,4 +1,4 @@
-"""From perturbations to what the model is fed: project, round, preprocess. Twins: project.cu.
+"""Perturbations are projected, rounded and preprocessed for the model. The twins are in project.cu.
 
 Both projections work in place. `rows` holds perturbations on entry and, on return, the images that
 the model sees. Rows marked in `probes` (bool, on the host) are only added to their clean image
@@ -22,7 +22,7 @@ from nattack_core.kernels.sphere import LEVELS, fit_to_sphere
 
 @dataclass(frozen=True)
 class Feed:
-    """What a model takes: (pixels * scale - mean) / std, in its own channel order and layout."""
+    """A model is fed (pixels * scale - mean) / std, in its own channel order and layout."""
 
     scale: float = 1.0
     mean: tuple[float, ...] = (0.0,)
@@ -35,7 +35,7 @@ class Feed:
         return self == Feed()
 
     def empty(self, rows: Array) -> Array:
-        """A buffer for the preprocessed `rows`, or `rows` itself if nothing is to be done."""
+        """Return a buffer for the preprocessed `rows`, or `rows` itself if nothing is to be done."""
         count, channels, height, width = rows.shape
         shape = (count, height, width, channels) if self.channels_last else rows.shape
         return rows if self._plain else device_of(rows).xp.empty(shape, np.float32)
@@ -63,8 +63,16 @@ class Feed:
             out[...] = values
         return out
 
+    def pull_back(self, gradients: Array) -> Array:
+        """Turn gradients with respect to what is fed into NCHW gradients with respect to pixels."""
+        device = device_of(gradients)
+        planes = gradients.transpose(0, 3, 1, 2) if self.channels_last else gradients
+        std = _statistics(self, device, planes.shape[1])[1, :, None, None]
+        planes = planes * (np.float32(self.scale) / std)
+        return device.xp.ascontiguousarray(planes[:, ::-1] if self.reverse_channels else planes)
+
     def arguments(self, rows: Array, out: Array) -> tuple[Array, ...]:
-        """FEED_PARAMETERS of project.cu."""
+        """Return the FEED_PARAMETERS of project.cu."""
         _, channels, height, width = rows.shape
         numbers = self.reverse_channels, self.channels_last, channels, height * width
         statistics = _statistics(self, device_of(rows), channels)
@@ -169,7 +177,7 @@ def _add(moves: HostArray, centres: HostArray) -> None:
 
 
 def _room_for_rounding(levels: float) -> float:
-    """The share of the radius for a Gaussian move whose rounded values are `levels` in size.
+    """Return the share of the radius for a Gaussian move whose rounded values are `levels` in size.
 
     Rounding adds 1/12 of a squared level to large values. Of small ones, only the tails survive it.
     """
@@ -178,6 +186,6 @@ def _room_for_rounding(levels: float) -> float:
 
 @functools.lru_cache(maxsize=2)
 def _dither(device: Device, size: int) -> Array:
-    """Up to an eighth of a level, so that equal moves do not all round up at the same scale."""
+    """Return up to an eighth of a level, so that equal moves do not all round up at the same scale."""
     spread = np.arange(size) * (np.sqrt(5) - 1) / 2 % 1
     return device.put(((spread - 0.5) / 4).astype(np.float32))

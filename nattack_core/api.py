@@ -1,4 +1,4 @@
-"""`attack()`: check the input, run the engine, hand back a Result."""
+"""`attack()` checks its input, drives a run and returns a Result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from nattack_core.adapters.data.pictures import Size
 from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
-from nattack_core.querying.preprocessing import require_plausible_accuracy
+from nattack_core.querying.preprocessing import require_best_preprocessing
+from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.querying.problem import Problem, build_problem
 from nattack_core.request import Request
 from nattack_core.results.result import Result
@@ -55,9 +56,15 @@ def attack(
     workers: int | None = None,
     scheduler: str | None = None,
     client: Any = None,
+    returns: str = "auto",
+    threshold: float = 0.5,
+    trust_preprocessing: bool = False,
+    gradients: bool | None = None,
     **unknown: Never,
 ) -> Result:
-    """Search for an adversarial example of each image, from the model's scores alone.
+    """Search for an adversarial example of each image, from the model's outputs alone.
+
+    By default, what survives on an ONNX file is then checked with gradients.
 
     model: an ONNX file's path, an OnnxModel, or a callable from a float32 batch in [0, 1], in the
         layout and array type of `images`, to scores.
@@ -74,7 +81,10 @@ def attack(
     if unknown:
         known = ", ".join(list(options)[2:])
         raise InputError(f"there is no option {min(unknown)!r}; the options are {known}")
-    request = Request(**options)
+    return run_request(Request(**options))
+
+
+def run_request(request: Request) -> Result:
     if cluster := Cluster.asked_for(request):  # this process only checks the input
         request = dataclasses.replace(request, device="cpu" if request.model.placeable else "auto")
     return solve(request, build_problem(request), cluster)
@@ -85,11 +95,14 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
     regions = Region.all_of(request.eps, request.norm, images.dtype, math.prod(images.layout.item))
     job = Job.of(request, problem, regions[0])
     job.fitted_to(problem)  # refuses an impossible job before a folder is made for it
-    setup = Setup.of(problem, job, regions, None if run_dir is None else Path(run_dir))
+    setup = Setup.of(request, problem, job, regions)
+    if request.fail_under is not None and not problem.goal.labelled:
+        raise InputError("--fail-under needs labels, as it judges accuracy; give them with --labels")
 
     with problem.device.activate(), contextlib.ExitStack() as stack:
         if run_dir is None or not disk.holds_run(run_dir):
-            _require_sound_classes(problem)
+            _require_sound_classes(problem, request)
+        checking = _wants_check(request, problem)
         if cluster:
             stack.enter_context(cluster)
         if run_dir is None:
@@ -97,9 +110,10 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
         else:
             state = stack.enter_context(saving.opened(run_dir, problem, job, setup))
             examples = state.folder.examples(problem.images)
-        RunDriver(
-            problem, job, regions, state, examples, cluster or run_here, request.progress
-        ).run()
+        executor = cluster or run_here
+        RunDriver(problem, job, regions, state, examples, executor, checking, request.progress).run()
+        if request.fail_under is not None:
+            state.fail_under = request.fail_under
 
         goal = problem.goal
         result = outcome(
@@ -109,8 +123,20 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
     return result
 
 
-def _require_sound_classes(problem: Problem) -> None:
-    require_plausible_accuracy(problem)
+def _wants_check(request: Request, problem: Problem) -> bool:
+    """Say whether gradients are to check the survivors. If they are demanded, they must exist."""
+    if request.gradients or request.strategy.needs_gradients:
+        if failure := problem.model.backward_failure():
+            raise InputError(f"there are no gradients, as {failure}; use a search by queries alone")
+        return not request.strategy.needs_gradients
+    usual = request.strategy.name == "auto" and not problem.model.connection.opaque
+    return usual and request.gradients is None
+
+
+def _require_sound_classes(problem: Problem, request: Request) -> None:
+    require_readable_predictions(problem)
+    if not request.trust_preprocessing:
+        require_best_preprocessing(problem)
     goal = problem.goal
     if not (goal.labelled or goal.names_labels_late):
         name_own_labels(problem)

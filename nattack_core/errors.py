@@ -29,8 +29,8 @@ def new_file(path: Path) -> Path:
 
 
 def one_line(error: BaseException) -> str:
-    """Another library's message, short enough to quote inside one of ours."""
-    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+    """Return another library's whole message on one line, to be quoted inside one of ours."""
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__
 
 
 def as_keywords(values: dict[str, Any]) -> str:
@@ -38,5 +38,9 @@ def as_keywords(values: dict[str, Any]) -> str:
 
 
 def as_flags(values: dict[str, Any]) -> list[str]:
-    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}
-    return [f"--{name.replace('_', '-')}={text}" for name, text in texts.items()]
+    def flag(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return f"--{name}" if value else f"--no-{name}"
+        return f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+
+    return [flag(name.replace("_", "-"), value) for name, value in values.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import re
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from nattack_core.errors import InputError, whole
 from nattack_core.strategies.starts.prior import Prior
 
 MAX_QUERIES, MAX_BATCH_SIZE, MAX_WORKERS = 10**9, 2**16, 1024
+_RETURNS = ("auto", "scores", "classes", "tags")
 _DEVICES = r"auto|cpu|cuda(:\d+)?"
 
 
@@ -43,6 +45,11 @@ class Request:
     workers: int | None = None
     scheduler: str | None = None
     client: Any = None
+    returns: str = "auto"
+    threshold: float = 0.5
+    trust_preprocessing: bool = False
+    gradients: bool | None = None
+    fail_under: float | None = None  # the command line's gate
 
     def __post_init__(self) -> None:
         self.strategy = strategies.resolve(self.strategy)
@@ -57,4 +64,17 @@ class Request:
             raise InputError(f"device is {self.device!r}; give 'auto', 'cpu', 'cuda' or 'cuda:N'")
         if isinstance(self.prior, str | os.PathLike):
             self.prior = Prior.load(self.prior)
+        if self.returns not in _RETURNS:
+            raise InputError(f"returns is {self.returns!r}; give one of {', '.join(_RETURNS)}")
+        if not isinstance(self.threshold, numbers.Real) or not 0 < float(self.threshold) < 1:
+            raise InputError(f"threshold is {self.threshold!r}; give a probability between 0 and 1")
+        self.threshold = float(self.threshold)
+        if self.gradients not in (None, True, False):
+            raise InputError(f"gradients is {self.gradients!r}; give True, False or None")
+        if self.strategy.needs_gradients and self.gradients is False:
+            raise InputError(f"{self.strategy.name} needs gradients; choose another strategy")
+        if self.fail_under is not None and not 0 <= self.fail_under <= 1:
+            raise InputError(f"--fail-under is {self.fail_under:g}; give a share from 0 to 1, such as 0.4")
+        if self.fail_under is not None and self.targets is not None:
+            raise InputError("a targeted run has no robust accuracy; leave out --fail-under or --targets")
         self.model = as_model(self.model)

@@ -20,11 +20,31 @@ class Endpoint:
     run: Callable[[Array], Array]  # a preprocessed float32 batch to the model's output
     batching: Batching = field(default_factory=AnySize)
     before: str | None = None  # the final operator that was cut off, such as "Softmax"
+    decides: bool = False  # the last column of each row is the model's own decision
 
     @property
     def fixed_rows(self) -> int | None:
-        """The only batch size that the model takes, if it has one."""
+        """Return the only batch size that the model takes, if it has one."""
         return self.batching.rows if isinstance(self.batching, FixedSize) else None
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A backward pass gives a model's earliest scores, and the gradient of a weighted sum of them."""
+
+    # It takes a preprocessed batch, a weight per score, and the powers (a, b) for which each weight
+    # is divided by score ** a * (1 - score) ** b. Those turn probabilities into logits.
+    run: Callable[[Array, Array, tuple[int, int]], tuple[Array, Array]]
+    batching: Batching
+    before: str | None
+
+
+class NoBackwardError(Exception):
+    """The model has no backward pass. The message says why."""
+
+
+def _no_backward(rebatch: bool) -> Backward:
+    raise NoBackwardError("only an ONNX file has gradients")
 
 
 @dataclass(frozen=True)
@@ -37,17 +57,22 @@ class Connection:
     input_type: str = "float32"
     # Edited copies that may serve the search better, the best first. Each is yet to be proved.
     shortcuts: Callable[[], Iterable[Endpoint]] = tuple
-    opaque: bool = True  # no graph to inspect, so the three facts below are unknown
-    randomised: bool = False
+    backward: Callable[[bool], Backward] = _no_backward  # it is told whether to free the batch size
+    opaque: bool = True  # there is no graph to inspect, and the model may change while it is asked
+    may_be_random: bool = True
     rows_interact: bool = False
-    ends_in_sigmoid: bool | None = None  # None unless the graph shows what a lone score is
-    classes: Sequence[Any] | None = None
+    ends_in_sigmoid: bool | None = None  # None unless the graph shows what the scores are
+    decided_tags: str | None = None  # an output of 0 and 1 beside scores that the user did not name
+    quantised: bool = False  # the scores were integers that stand for real values
+    classes: Sequence[Any] | None = None  # the model's own number or name for each column
+    class_names: Sequence[str] | None = None  # from its metadata
     best_rows: int | None = None  # a call with more rows than this is slower per row
 
 
 class Model(Protocol):
     placeable: bool  # whether we choose its device; if not, it is fed where the images are
     knows_layout: bool  # whether it can tell NCHW from NHWC in an array of one shape
+    decides: bool  # whether the last column of what `plain` returns is the model's own decision
 
     def connect(self, images: Images, device: Device) -> Connection: ...
 
@@ -69,6 +94,8 @@ class StoredModel(Protocol):
     title: str
     expression: str  # Python that names the model from inside the run's folder
     arguments: list[str] | None  # the same for the command line, if that can name it
+    array_module: str  # the module whose arrays it takes
+    preprocessing: str  # a sentence
     at_hand: bool  # whether `open` needs no argument
 
     def open(self, given: Any) -> Model:
@@ -77,3 +104,11 @@ class StoredModel(Protocol):
 
 class OtherModelError(InputError):
     """The model at hand is not the one that a run attacked."""
+
+
+def preprocessing_in_words(settings: dict[str, Any]) -> str:
+    mean, std = (", ".join(f"{value:g}" for value in settings[name]) for name in ("mean", "std"))
+    return (
+        f"The model was fed (pixels × scale − mean) / std, with pixels from 0 to 1, scale "
+        f"{settings['scale']:g}, mean {mean} and std {std}, in {settings['channels'].upper()} order."
+    )

@@ -1,13 +1,12 @@
-"""An ONNX file with its preprocessing."""
+"""An ONNX file, with its preprocessing, can be the model."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import hashlib
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, override
 
@@ -15,11 +14,10 @@ import numpy as np
 
 from nattack_core.adapters.data.images import Images
 from nattack_core.adapters.data.layout import Layout
-from nattack_core.adapters.models.base import Connection, Endpoint
-from nattack_core.adapters.models.batching import AnySize, Batching, FewSizes, FixedSize, SteadySize
-from nattack_core.adapters.models.session import Session, runtime
+from nattack_core.adapters.models.base import Backward, Connection
+from nattack_core.adapters.models.session import runtime
 from nattack_core.errors import InputError
-from nattack_core.kernels.device import Array, Device, HostArray, cores
+from nattack_core.kernels.device import CPU, Device, HostArray
 from nattack_core.kernels.project import Feed
 
 if TYPE_CHECKING:
@@ -27,18 +25,14 @@ if TYPE_CHECKING:
 
 type Numbers = float | Sequence[float]
 
-_MOST_COPIED_BYTES = 2**28
-# A session's call is cheap, and more than this per thread pushes activations out of the cache.
-_THREAD_VALUES, _THREAD_ROWS = 101_000, 4
-
 
 class OnnxModel:
-    """An ONNX classifier that is fed `(pixels * scale - mean) / std`, with pixels in [0, 1].
+    """This ONNX classifier is fed `(pixels * scale - mean) / std`, with pixels in [0, 1].
 
-    mean, std: one number, or one a channel, in the model's own channel order, after `scale`.
+    mean, std: one number, or one per channel, in the model's own channel order, after `scale`.
     channels: "rgb" or "bgr", the order that the model takes; images are always RGB.
-    scores: "logits" lets the search read the scores before a final Softmax or Sigmoid;
-        "outputs" gives it only what the model returns.
+    scores: "logits" lets the search read the scores before a final Softmax, Sigmoid, ArgMax
+        or TopK; "outputs" gives it only what the model returns.
     input, output: the names of the image and of the scores, where they are not obvious.
     constants: a value for each other input.
     threads: ONNX Runtime's CPU threads; the cores open to this process unless given.
@@ -60,7 +54,8 @@ class OnnxModel:
         constants: Mapping[str, Any] | None = None,
         threads: int | None = None,
     ) -> None:
-        from nattack_core.adapters.models import onnx_graph, onnx_ports  # they load protobuf
+        # These modules load protobuf, which a run on a callable does not need.
+        from nattack_core.adapters.models import onnx_endpoints, onnx_graph, onnx_levels, onnx_outputs, onnx_ports
 
         order = str(channels).lower()
         if order not in ("rgb", "bgr", "grey", "gray"):
@@ -77,12 +72,28 @@ class OnnxModel:
         )
         self.path, self.scores, self.threads = Path(path), scores, threads
         self.constants = dict(constants or {})
-        self._graph = onnx_graph.Graph(self.path)
-        self.input, self._others = onnx_ports.image_input(self._graph, input, self.constants)
-        self.output = onnx_ports.score_output(self._graph, output)
-        if self.input.type == "uint8" and self.feed.scale == 1:
-            self.feed = dataclasses.replace(self.feed, scale=255.0)
-        self._sessions: dict[tuple[Any, ...], Session] = {}
+        graph = onnx_graph.Graph(self.path)
+        self.input = image = onnx_ports.image_input(graph, input, self.constants)
+        readout = onnx_outputs.choose_readout(graph, image.name, output)
+        named = output or readout.names[0]
+        self.output = next(onnx_ports.Port.of(v) for v in graph.outputs if v.name == named)
+        others = onnx_ports.other_inputs(graph, image, readout.names, self.constants)
+        if graph.uses_batch_statistics(len(image.shape or "NCHW")):
+            raise InputError(
+                f"{path} was exported in training mode, so its batch normalisation uses each batch's "
+                "own statistics; export it again after model.eval(), or with training=False"
+            )
+        levels, self._real_feed = None, self.feed
+        if image.type in onnx_levels.TYPES:
+            stated = onnx_levels.Levels.of_input(graph, image.name, image.type)
+            if self.feed.scale == 1:
+                scale = onnx_levels.default_scale(stated, self.feed)
+                self.feed = dataclasses.replace(self.feed, scale=scale)
+            levels = stated or onnx_levels.Levels(image.type)
+            self._real_feed = onnx_levels.real_feed(levels, self.feed)
+        self.decides = readout.label is not None
+        self._decided_tags = None if output else onnx_outputs.decided_tags(graph, readout)
+        self._file = onnx_endpoints.OnnxFile(graph, image, levels, others, readout, threads)
 
     @override
     def __repr__(self) -> str:
@@ -90,7 +101,7 @@ class OnnxModel:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The arguments, but for the path and the threads, that make an equal object. Fit for JSON."""
+        """Return, as JSON values, the arguments that make an equal object from the same path."""
         return {
             "mean": list(self.feed.mean),
             "std": list(self.feed.std),
@@ -104,11 +115,11 @@ class OnnxModel:
 
     @property
     def files(self) -> dict[str, Path]:
-        """The file and those of its external weights, by their names within its folder."""
-        return {n: self.path.parent / n for n in (self.path.name, *self._graph.external_files)}
+        """Return the file and those of its external weights, by their names within its folder."""
+        return {n: self.path.parent / n for n in (self.path.name, *self._file.graph.external_files)}
 
     def sha256(self) -> str:
-        """Of the bytes of `files`, end to end."""
+        """Hash the bytes of `files`, end to end."""
         digest = hashlib.sha256()
         for path in self.files.values():
             with path.open("rb") as file:
@@ -129,34 +140,28 @@ class OnnxModel:
         options = runtime().SessionOptions()
         options.log_severity_level = 3
         session = runtime().InferenceSession(self.path, options, ["CPUExecutionProvider"])
-        feed, port, (fit, fixed) = self.feed, self.input, self._fit(layout)
+        file, feed, fit = self._file, self._real_feed, self._fit(layout)
+        fixed = fit.fixed_rows(self.input)
         mean, std = (
             np.array(values, np.float32)[:, None, None] for values in (feed.mean, feed.std)
         )
 
         def call(fed: HostArray) -> HostArray:
             rows = fixed or len(fed)
-            batch = fed[np.arange(rows) % len(fed)].reshape(fit.shape).astype(port.type)
-            (scores,) = session.run([self.output.name], {port.name: batch, **self._constants(rows)})
-            if isinstance(scores, list):  # scikit-learn's maps
-                scores = np.array([list(row.values()) for row in scores])
+            inputs = file.inputs(fed[np.arange(rows) % len(fed)], fit)
+            scores = file.readout.rows(session.run(file.readout.names, inputs), rows, CPU)
             return np.asarray(scores.reshape(rows, -1)[: len(fed)])
 
         def run(pixels: HostArray) -> HostArray:
             fed = pixels[:, ::-1] if feed.reverse_channels else pixels
             fed = (fed * np.float32(feed.scale) - mean) / std
             fed = fed.transpose(0, 2, 3, 1) if fit.channels_last else fed
-            fed = np.rint(fed).clip(0, 255) if port.type == "uint8" else fed
             step = 1 if one_row_per_call else fixed or 64
             return np.concatenate([call(fed[at : at + step]) for at in range(0, len(fed), step)])
 
         return run
 
-    def _constants(self, rows: int) -> dict[str, HostArray]:
-        return {port.name: port.filled(self.constants[port.name], rows) for port in self._others}
-
-    def _fit(self, layout: Layout) -> tuple[Fit, int | None]:
-        """Return how an image fits the input, and the batch size if that is fixed."""
+    def _fit(self, layout: Layout) -> Fit:
         fit = self.input.fit(layout)
         if fit is None:
             raise InputError(
@@ -167,77 +172,38 @@ class OnnxModel:
             if len(values) not in (1, layout.chw[0]):
                 raise InputError(
                     f"{name} has {len(values)} values, but the images have {layout.chw[0]} "
-                    "channels; give one value, or one a channel"
+                    "channels; give one value, or one per channel"
                 )
-        return fit, (self.input.shape or (None,))[0] if fit.batched else 1
+        return fit
 
     def connect(self, images: Images, device: Device) -> Connection:
-        fit, fixed = self._fit(images.layout)
-        self._session(device, None)  # ONNX Runtime checks the file before we read its weights
-        graph, output = self._graph, self.output.name
-        squashing = graph.squashing(output) if self.scores == "logits" else None
-        randomised, rows_interact = graph.randomised, graph.rows_interact
+        from nattack_core.adapters.models.onnx_endpoints import OnnxEndpoints
 
-        # Each session holds its own weights, and would repeat another's random draws.
-        several_sessions = device.is_gpu and not randomised and graph.size <= _MOST_COPIED_BYTES
+        fit, graph, readout = self._fit(images.layout), self._file.graph, self._file.readout
+        endpoints = OnnxEndpoints(self._file, fit, device)
 
-        def endpoint(edits: dict[str, bool] | None) -> Endpoint:
-            rebatch, unsquash = (edits or {}).get("rebatch"), (edits or {}).get("unsquash")
-            batching: Batching = AnySize()
-            if fixed and not rebatch:
-                batching = FixedSize(fixed)
-            elif device.is_gpu:
-                batching = FewSizes() if several_sessions else SteadySize()
+        def backward(rebatch: bool) -> Backward:
+            from nattack_core.adapters.models.onnx_backward import open_backward
 
-            def run(fed: Array) -> Array:
-                if self.input.type == "uint8":
-                    fed = device.xp.rint(fed).clip(0, 255)
-                inputs = {k: device.put(v) for k, v in self._constants(len(fed)).items()}
-                inputs[self.input.name] = fed.reshape(fit.shape).astype(self.input.type, copy=False)
-                key = device, edits, len(fed) if isinstance(batching, FewSizes) else 1
-                try:
-                    scores = self._session(*key).run(inputs)
-                except Exception:  # a batch that was too large must not keep its memory
-                    self._sessions.pop(_session_key(*key), None)
-                    raise
-                return scores if fit.batched else scores.reshape(1, -1)
+            return open_backward(endpoints, rebatch)
 
-            return Endpoint(run, batching, squashing if unsquash else None)
-
-        def shortcuts() -> Iterator[Endpoint]:
-            can_rebatch = fixed and fit.batched and not (randomised or rows_interact)
-            for unsquash in (True, False) if squashing else (False,):
-                for rebatch in (True, False) if can_rebatch else (False,):
-                    # An unedited copy lets verdicts keep a batch size of their own.
-                    if rebatch or unsquash or (device.is_gpu and not several_sessions):
-                        yield endpoint({"rebatch": rebatch, "unsquash": unsquash})
-
-        thread_rows = max(_THREAD_ROWS, _THREAD_VALUES // math.prod(fit.item))
         return Connection(
-            dataclasses.replace(self.feed, channels_last=fit.channels_last),
-            endpoint(None),
+            dataclasses.replace(self._real_feed, channels_last=fit.channels_last),
+            endpoints.endpoint(),
             fit.layout,
             self.input.type,
-            shortcuts,
+            functools.partial(endpoints.shortcuts, earlier=self.scores == "logits"),
+            backward,
             opaque=False,
-            randomised=randomised,
-            rows_interact=rows_interact,
-            ends_in_sigmoid=graph.ends_in_sigmoid(output),
-            classes=graph.classes,
-            best_rows=None if device.is_gpu else (self.threads or cores()) * thread_rows,
+            may_be_random=endpoints.may_be_random,
+            rows_interact=endpoints.rows_interact,
+            ends_in_sigmoid=graph.ends_in_sigmoid(readout.names[0]),
+            decided_tags=self._decided_tags,
+            quantised=readout.levels is not None,
+            classes=readout.classes,
+            class_names=graph.class_names,
+            best_rows=endpoints.best_rows,
         )
-
-    def _session(self, device: Device, edits: dict[str, bool] | None, rows: int = 1) -> Session:
-        key = _session_key(device, edits, rows)
-        if key not in self._sessions:
-            graph, output = None, self.output.name
-            if edits is not None:
-                graph, output = self._graph.edited(self.input.name, output, **edits)
-            self._sessions[key] = Session(
-                self.path, graph, output, device, weights_folder=self._graph.weights_folder,
-                half_precision=self._graph.half_precision, threads=self.threads,
-            )  # fmt: skip
-        return self._sessions[key]
 
 
 def _unpack(
@@ -251,10 +217,6 @@ def _unpack(
     return OnnxModel(folder / next(iter(files)), **settings, threads=own or threads)
 
 
-def _session_key(device: Device, edits: dict[str, bool] | None, rows: int) -> tuple[Any, ...]:
-    return device.name, rows, *(edits or {}).items()
-
-
 def _numbers(name: str, given: Any, *, positive: bool, most: int = 1024) -> tuple[float, ...]:
     try:
         values = np.asarray(given, float).ravel()
@@ -265,6 +227,6 @@ def _numbers(name: str, given: Any, *, positive: bool, most: int = 1024) -> tupl
         or not np.isfinite(values).all()
         or (positive and values.min() <= 0)
     ):
-        wanted = "a number" if most == 1 else "one number, or one a channel"
+        wanted = "a number" if most == 1 else "one number, or one per channel"
         raise InputError(f"{name} is {given!r}; give {wanted}{', above 0' if positive else ''}")
     return tuple(values.tolist())

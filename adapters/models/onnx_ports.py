@@ -1,9 +1,8 @@
-"""A graph's inputs and outputs: which hold the image and the scores, and how the image fits."""
+"""A port is an input or an output of a graph. One input takes the image, in some layout."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, override
@@ -16,14 +15,13 @@ from nattack_core.adapters.models.onnx_messages import messages
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 
-_IMAGE_TYPES = ("float32", "float16", "float64", "uint8")
+_IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
 _NUMPY_NAMES = {"undefined": "float32", "float": "float32", "double": "float64", "string": "object"}
-_SCORE_NAME = r"(logits?|probs?|probabilit(y|ies)|scores?|softmax|predictions?)"
 
 
 @dataclass(frozen=True)
 class Fit:
-    """How one image goes into an input."""
+    """A fit says how one image goes into an input."""
 
     layout: str
     item: tuple[int, ...]
@@ -33,6 +31,9 @@ class Fit:
     @property
     def shape(self) -> tuple[int, ...]:
         return (-1, *self.item) if self.batched else self.item
+
+    def fixed_rows(self, port: Port) -> int | None:
+        return (port.shape or (None,))[0] if self.batched else 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Port:
         axes = ", ".join(str(axis or "any") for axis in self.shape or ())
         return f"{self.name!r} ({self.type}{f' [{axes}]' if axes else ''})"
 
+    @property
+    def wide_axes(self) -> list[int | None]:
+        """Return the axes, after the first, that may be longer than 1."""
+        return [axis for axis in (self.shape or ())[1:] if axis != 1]
+
     def fit(self, layout: Layout) -> Fit | None:
         if self.shape is None:
             return Fit(layout.name, layout.item, layout.channels_last)
@@ -80,7 +86,7 @@ class Port:
         return None
 
     def filled(self, value: Any, rows: int) -> HostArray:
-        """A constant for this input, repeated along a free batch axis."""
+        """Return a constant for this input, repeated along a free batch axis."""
         try:
             array = np.asarray(value, self.type)
             if self.shape is None:
@@ -101,7 +107,7 @@ def _matches(declared: tuple[int | None, ...], item: tuple[int, ...]) -> bool:
     )
 
 
-def _choose(ports: list[Port], likely: list[Port], name: str | None, side: str, holds: str) -> Port:
+def choose(ports: list[Port], likely: list[Port], name: str | None, side: str, holds: str) -> Port:
     chosen = likely if name is None else [port for port in ports if port.name == name]
     if len(chosen) == 1:
         return chosen[0]
@@ -112,10 +118,7 @@ def _choose(ports: list[Port], likely: list[Port], name: str | None, side: str, 
     )
 
 
-def image_input(
-    graph: Graph, name: str | None, constants: Mapping[str, Any]
-) -> tuple[Port, list[Port]]:
-    """The input that takes the image, and the others, each of which has a constant."""
+def image_input(graph: Graph, name: str | None, constants: Mapping[str, Any]) -> Port:
     ports = [Port.of(value) for value in graph.inputs]
     if unknown := set(constants) - {port.name for port in ports}:
         listed = ", ".join(map(str, ports))
@@ -123,28 +126,21 @@ def image_input(
     free = [port for port in ports if port.name not in constants]
     large = [port for port in free if math.prod(a or 16 for a in (port.shape or ())[1:]) >= 16]
     spatial = [port for port in free if len(port.shape or ()) >= 3]
-    image = _choose(ports, spatial or large or free, name, "input", "the image")
+    image = choose(ports, spatial or large or free, name, "input", "the image")
     if image.type not in _IMAGE_TYPES:
         raise InputError(f"the input {image} has an unusable type; export it as float32 or uint8")
-    if missing := [port for port in free if port != image]:
+    return image
+
+
+def other_inputs(
+    graph: Graph, image: Port, outputs: list[str], constants: Mapping[str, Any]
+) -> dict[Port, Any]:
+    """Return a value for each other input. One on which no output depends needs no constant."""
+    ports = [port for port in map(Port.of, graph.inputs) if port != image]
+    free = [port for port in ports if port.name not in constants]
+    if missing := [p for p in free if any(graph.depends_on(name, p.name) for name in outputs)]:
         raise InputError(
             f"the model also needs {', '.join(map(str, missing))}; give each a value with "
             f"constants={{{missing[0].name!r}: ...}} or --constant {missing[0].name}=VALUE"
         )
-    return image, [port for port in ports if port != image]
-
-
-def score_output(graph: Graph, name: str | None) -> Port:
-    ports = [Port.of(value) for value in graph.outputs]
-
-    def could_be_scores(port: Port) -> bool:
-        wide = [axis for axis in (port.shape or ())[1:] if axis != 1]
-        return port.type == "maps" or (port.type.startswith("float") and len(wide) <= 1)
-
-    likely = ports if len(ports) == 1 else list(filter(could_be_scores, ports))
-    # Logits beside their own softmax are one answer given twice.
-    ends = [graph.last_operator(port.name) for port in likely if graph.squashing(port.name)]
-    sources = [graph.last_operator(node.input[0]) for node in ends if node is not None]
-    likely = [port for port in likely if graph.last_operator(port.name) not in sources] or likely
-    named = [port for port in likely if re.fullmatch(_SCORE_NAME, port.name, re.I)]
-    return _choose(ports, named or likely, name, "output", "the class scores")
+    return {port: constants.get(port.name, "" if port.type == "object" else 0) for port in ports}

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from nattack_core.adapters.models.base import OtherModelError
+from nattack_core.adapters.models.base import OtherModelError, preprocessing_in_words
 from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.errors import InputError, as_flags, as_keywords
 
@@ -16,6 +16,7 @@ class StoredOnnx:
         self._run, self._sha256, self._settings = run, sha256, record["settings"]
         self.title, relative, settings = record["path"], record["path_from_run"], {**self._settings}
         self.expression = f"OnnxModel({relative!r}, {as_keywords(settings)})"
+        self.array_module, self.preprocessing = "numpy", preprocessing_in_words(settings)
         given = [f"--constant={k}={json.dumps(v)}" for k, v in settings.pop("constants").items()]
         self.arguments: list[str] | None = [relative, *as_flags(settings), *given]
         places = run / relative, Path(self.title), run / Path(self.title).name

@@ -1,4 +1,4 @@
-"""One ONNX Runtime session, bound to arrays that stay on their device."""
+"""A session of ONNX Runtime is bound to arrays that stay on their device."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,13 @@ def _leaves_nodes_to_the_cpu(session: Any) -> bool:
 
 
 class Session:
-    """Runs `graph` (an edited copy of the file at `path`, or None for the file) for one output."""
+    """A session runs the file at `path`, or `graph` if that holds an edited copy of it."""
 
     def __init__(
         self,
         path: Path,
         graph: bytes | None,
-        output: str,
+        outputs: Sequence[str],
         device: Device,
         *,
         weights_folder: Path | None = None,
@@ -99,23 +100,24 @@ class Session:
                 "ONNX Runtime's CUDA provider did not load; install this package's gpu extra, "
                 "with no plain onnxruntime beside onnxruntime-gpu"
             )
-        self._session, self._output, self._device = session, output, device
+        self._session, self._outputs, self._device = session, list(outputs), device
         self._run_options = ort.RunOptions()
         self._run_options.log_severity_level = _FATAL_ONLY
         self._has_cpu_nodes = device.is_gpu and _leaves_nodes_to_the_cpu(session)
         if device.is_gpu and not self._has_cpu_nodes:
             self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        self._seen: dict[tuple[Any, ...], tuple[tuple[int, ...], np.dtype]] = {}
+        self._seen: dict[tuple[Any, ...], list[tuple[tuple[int, ...], np.dtype]]] = {}
 
-    def run(self, inputs: dict[str, Array]) -> Array:
-        """The output, on the session's device. On a GPU it is ready for later work on the stream."""
+    def run(self, inputs: dict[str, Array]) -> list[Any]:
+        """Return the outputs. Those on a GPU are ready for later work on the stream.
+
+        If a port holds strings or maps, all the outputs are on the host.
+        """
         device = self._device
-        if self._returns_maps or not device.is_gpu:
+        if not device.is_gpu or self._has_host_ports:
             on_host = {name: to_host(array) for name, array in inputs.items()}
-            out = self._session.run([self._output], on_host, self._run_options)[0]
-            if self._returns_maps:
-                out = np.array([list(row.values()) for row in out], np.float32)
-            return device.put(out)
+            return list(self._session.run(self._outputs, on_host, self._run_options))
+        inputs = {name: device.put(array) for name, array in inputs.items()}
         shapes = tuple(array.shape for array in inputs.values())
         if self._has_cpu_nodes:  # their inputs are copied when bound, perhaps off the stream
             device.synchronize()
@@ -127,21 +129,23 @@ class Session:
             binding.bind_input(name, *place, array.dtype, shape, array.data.ptr)
         if shapes not in self._seen:
             first = self._run_unshaped(binding)
-            self._seen[shapes] = first.shape, first.dtype
-            return device.put(first)
-        out = device.xp.empty(*self._seen[shapes])
-        binding.bind_output(self._output, *place, out.dtype, out.shape, out.data.ptr)
+            self._seen[shapes] = [(out.shape, out.dtype) for out in first]
+            return list(map(device.put, first))
+        outputs = [device.xp.empty(*form) for form in self._seen[shapes]]
+        for name, out in zip(self._outputs, outputs, strict=True):
+            binding.bind_output(name, *place, out.dtype, out.shape, out.data.ptr)
         self._session.run_with_iobinding(binding, self._run_options)
-        return out
+        return outputs
 
-    def _run_unshaped(self, binding: Any) -> HostArray:
-        """Let the session allocate the output, whose shape a graph need not declare."""
-        binding.bind_output(self._output, "cpu")
+    def _run_unshaped(self, binding: Any) -> list[HostArray]:
+        """Let the session allocate the outputs, whose shapes a graph need not declare."""
+        for name in self._outputs:
+            binding.bind_output(name, "cpu")
         self._session.run_with_iobinding(binding, self._run_options)
         self._device.synchronize()
-        return np.array(binding.copy_outputs_to_cpu()[0])
+        return list(map(np.array, binding.copy_outputs_to_cpu()))
 
     @functools.cached_property
-    def _returns_maps(self) -> bool:
-        kinds = {output.name: output.type for output in self._session.get_outputs()}
-        return bool(kinds[self._output].startswith("seq(map"))
+    def _has_host_ports(self) -> bool:
+        outputs = [port for port in self._session.get_outputs() if port.name in self._outputs]
+        return any(re.search("map|string", p.type) for p in outputs + self._session.get_inputs())

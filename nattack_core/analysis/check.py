@@ -1,4 +1,4 @@
-"""What was understood of a model, without attacking it."""
+"""`describe` says what was understood of a model, without attacking it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from nattack_core.engine.tracker import ImageTracker
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.counted_model import CountedModel
-from nattack_core.querying.preprocessing import require_plausible_accuracy
+from nattack_core.querying.preprocessing import require_best_preprocessing
+from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.querying.problem import build_problem
 from nattack_core.request import Request
 
@@ -20,7 +21,7 @@ _VOTES = 500  # the most draws spent on one clean image of a randomised model
 
 
 def stand_in_images(model: OnnxModel, count: int, side: int = 224) -> HostArray:
-    """Random images that fit the model; a free height or width is `side`."""
+    """Return random images that fit the model; a free height or width is `side`."""
     shape = model.input.shape or (None, 3, None, None)
     item = shape if len(shape) == 3 and shape[0] == 3 else shape[1:]
     sizes = [axis or side for axis in item]
@@ -34,17 +35,17 @@ def stand_in_images(model: OnnxModel, count: int, side: int = 224) -> HostArray:
 def describe(
     model: OnnxModel, images: Any = None, labels: Any = None, **options: Any
 ) -> dict[str, Any]:
-    """Facts by name. "problem" is present if an attack would refuse this clean accuracy."""
+    """Return facts by name. "problem" is present if an attack would refuse these inputs."""
     shown = stand_in_images(model, 5) if images is None else images
-    problem = build_problem(Request(model, shown, labels, **options))
+    problem = build_problem(request := Request(model, shown, labels, **options))
     counted = problem.model
     facts: dict[str, Any] = {
         "input": str(model.input),
         "layout": counted.connection.input_layout,
         "type": counted.connection.input_type,
         "output": str(model.output),
-        "output_kind": counted.traits.kind,
-        "classes": problem.goal.classes.count,
+        "output_kind": counted.traits.reader.kind,
+        "classes": None if counted.traits.reader.open_ended else problem.goal.classes.count,
         "search_reads": counted.traits.search_reads,
         "batching": _batching(counted),
         "randomised": counted.traits.randomised,
@@ -55,23 +56,27 @@ def describe(
         facts["images"] = (
             f"{len(problem.images)} of shape {problem.images.layout.item}, {problem.images.dtype}"
         )
-    if problem.goal.labelled:
-        with problem.device.activate():
+    with problem.device.activate():
+        facts["gradients"] = counted.backward_failure() or "available"
+        if problem.goal.labelled:
             tracker = ImageTracker(problem, _VOTES)
             for chunk in problem.images.chunks():
                 judge_clean(problem, tracker, chunk, problem.images.read(chunk, problem.device))
             facts["clean_accuracy"] = float(tracker.clean_correct.mean())
-            try:
-                require_plausible_accuracy(problem)
-            except InputError as error:
-                facts["problem"] = str(error)
+        try:
+            if images is not None:
+                require_readable_predictions(problem)
+            if not request.trust_preprocessing:
+                require_best_preprocessing(problem)
+        except InputError as error:
+            facts["problem"] = str(error)
     return facts
 
 
 def _batching(counted: CountedModel) -> str:
     fixed = counted.connection.untouched.fixed_rows
     if counted.traits.rows_interact:
-        return "one row at a time, because rows affect each other"
+        return "one row per call, because rows affect each other"
     if fixed is None:
         return "any batch size"
     if counted.traits.searched.fixed_rows is None:

@@ -1,4 +1,4 @@
-"""Queries a second: of the bare session, and inside an attack."""
+"""The queries per second of the bare session are compared with those inside an attack."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from nattack_core.adapters.data.images import to_pixels
 from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.analysis.check import stand_in_images
 from nattack_core.api import attack
+from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.querying.problem import build_problem
 from nattack_core.request import Request
 
 _UNBREAKABLE = 1e-5  # a radius at which the searches run to their budget
-_QUERIES_AN_IMAGE = 500
+_QUERIES_PER_IMAGE = 500
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,19 @@ def measure(
             rows += size
         bare = rows / (time.perf_counter() - start)
 
-    count = max(5, min(math.ceil(rows / _QUERIES_AN_IMAGE) + size // 2, 4096))
+    count = max(5, min(math.ceil(rows / _QUERIES_PER_IMAGE) + size // 2, 4096))
     images, budget = stand_in_images(model, count, side), max(8, rows // count)
+    # Its own answers serve as labels, since a model may well give noise one class throughout.
+    labelled = build_problem(Request(model, images, device=device, batch_size=size))
+    with place.activate():
+        name_own_labels(labelled)
+    labels = labelled.goal.to_numbers(labelled.goal.labels)
     elapsed, total = math.inf, 0
     for queries in (3, budget):  # the first builds the strategy's tables
         start = time.perf_counter()
         total = attack(
-            model, images, eps=_UNBREAKABLE, strategy=strategy, max_queries=queries,
-            device=device, batch_size=size, progress=False,
+            model, images, labels, trust_preprocessing=True, eps=_UNBREAKABLE, strategy=strategy, max_queries=queries,
+            device=device, batch_size=size, progress=False, gradients=False,
         ).total_queries  # fmt: skip
         elapsed = time.perf_counter() - start
     return Rates(place.name, size, bare, total / elapsed)

@@ -1,4 +1,4 @@
-"""Check a saved run's claims from its files alone. No search, projection or verdict code is used."""
+"""A saved run's claims are checked from its files alone. No search, projection or verdict code is used."""
 
 from __future__ import annotations
 
@@ -15,14 +15,13 @@ from nattack_core.adapters.models.base import Model, OtherModelError
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.querying import majority
-from nattack_core.querying.outputs import OutputKind
+from nattack_core.analysis.claims import ROUNDING, Claims, TagClaims
 from nattack_core.results.status import OPEN, Status
 from nattack_core.runs.setup import sha256
 from nattack_core.runs.storage import folder, table
 from nattack_core.runs.storage.folder import Folder
 from nattack_core.runs.versions import versions
 
-_ROUNDING = 1e-4  # of the largest score; other hardware or software may move a lead by this much
 
 
 @dataclass
@@ -41,7 +40,7 @@ class Verification:
 
 
 def verify_run(run_dir: str | os.PathLike[str], model: Any = None) -> Verification:
-    """model: the ONNX file, if it has moved; or the callable, for a run on one."""
+    """Check a run. `model` is the ONNX file if it has moved, or the callable for a run on one."""
     found = Verification()
     try:
         saved = Folder.finished(run_dir)
@@ -67,25 +66,14 @@ class _Checker:
 
     def __init__(self, saved: Folder, model: Model, found: Verification) -> None:
         self.saved, self.setup, self.found = saved, saved.setup, found
-        self.run = model.plain(saved.setup.layout, saved.setup.model["rows_interact"])
-        self.targets, self.numbers = saved.given.get("targets"), np.array(saved.setup.classes)
+        kind = TagClaims if saved.setup.tags else Claims
+        self.claims = kind(saved.setup, model, saved.given.get("targets"))
         here = versions()
         self.same_software = saved.state.devices == ["cpu"] and all(
             sitting["versions"].get(name) == here.get(name)
             for sitting in saved.sittings
             for name in ("system", "processor", "onnxruntime")
         )
-
-    def _scores(self, rows: HostArray) -> HostArray:
-        """Return float64 scores, one column per class, for NCHW rows of the images' dtype."""
-        pixels = rows.astype(np.float32) / np.float32(255 if rows.dtype == np.uint8 else 1)
-        scores = np.array(self.run(pixels), np.float64).reshape(len(rows), -1)
-        if scores.shape[1] == 1:
-            sigmoid = self.setup.model["output_kind"] == OutputKind.SIGMOID
-            scores = np.hstack([1 - scores if sigmoid else np.zeros_like(scores), scores])
-        if scores.shape[1] != len(self.numbers):
-            raise InputError(f"the model has {scores.shape[1]} classes, not {len(self.numbers)}")
-        return scores
 
     def inputs(self) -> Iterator[str]:
         images, labels = self.saved.images, self.saved.given.get("labels")
@@ -105,15 +93,18 @@ class _Checker:
 
     def verdicts(self, level: int) -> Iterator[str]:
         state = self.saved.state
-        records = state.records[level][state.records[level]["status"] != OPEN]
+        searched = state.records[level]["status"] != OPEN
+        records = state.table(level)[searched | state.broken(level)]
         status, queries = records["status"], records["queries"]
+        spent = (queries >= state.budget) | (not self.setup.by_queries)
+        labelled = self.setup.tags or np.isin(records["label"], self.setup.classes)
         attacked = np.isin(status, (Status.BROKEN, Status.NOT_BROKEN))
         known = np.isin(status, list(Status))
         for wrong, claim in (
-            (~known | ~np.isin(records["label"], self.numbers), "has an unknown status or label"),
+            (~known | np.logical_not(labelled), "has an unknown status or label"),
             (queries > state.budget, "has more queries than the budget"),
             (
-                (status == Status.NOT_BROKEN) & (queries < state.budget),
+                (status == Status.NOT_BROKEN) & ~spent,
                 "was given up within its budget",
             ),
             (
@@ -137,11 +128,8 @@ class _Checker:
 
     def _clean(self, records: HostArray) -> Iterator[str]:
         def lead(scores: HostArray, cases: HostArray) -> HostArray:
-            own = self.numbers == records["label"][cases, None]
-            right = np.where(records["clean_correct"][cases], 1, -1)
-            first = own[np.arange(len(cases)), scores.argmax(axis=1)]  # wins a tie
-            ahead = _best(scores, own) - _best(scores, ~own)
-            return np.asarray(right * np.where((ahead == 0) & first, 1e-300, ahead))
+            right = self.claims.right(scores, records[cases])
+            return np.where(records["clean_correct"][cases], right, -right)
 
         for record in records[self._refuted(self.saved.images.read(records["image"], CPU), lead)]:
             claim = "right" if record["clean_correct"] else "wrong"
@@ -160,17 +148,7 @@ class _Checker:
         distances = np.linalg.norm(moves, math.inf if setup.norm == "linf" else 2, axis=1) / top
 
         def lead(scores: HostArray, cases: HostArray) -> HostArray:
-            if self.targets is not None:
-                wanted = self.numbers == self.targets[images[cases], None]
-            else:
-                wanted = (self.numbers != records["label"][cases, None]) & (
-                    self.numbers != setup.reject_class
-                )
-            if not saved.state.randomised:  # the class that the run names must be the winner
-                named = wanted & (self.numbers == records["predicted"][cases, None])
-                best = _best(scores, named) + _ROUNDING * np.abs(_best(scores, wanted))
-                wanted &= (best >= _best(scores, wanted))[:, None]
-            return np.asarray(_best(scores, wanted) - _best(scores, ~wanted))
+            return self.claims.fooled(scores, records[cases], saved.state.randomised)
 
         for wrong, fault in (
             (~((values >= 0) & (values <= top)).all(axis=1), "has values outside the pixel range"),
@@ -186,22 +164,21 @@ class _Checker:
     def _refuted(
         self, rows: HostArray, lead: Callable[[HostArray, HostArray], HostArray]
     ) -> HostArray:
-        """lead: from the scores of some cases to how far each claim holds; it must be above 0."""
+        """`lead` turns the scores of some cases into how far each claim holds, which must be above 0."""
         if self.saved.state.randomised:
             # Each image has at most one claim for each radius, and one for the clean image.
             claims = self.setup.layout.count * (1 + len(self.setup.eps))
             side = majority.audit(
-                lambda cases: lead(self._scores(rows[cases]), cases) > 0, len(rows), claims
+                lambda cases: lead(self.claims.scores(rows[cases]), cases) > 0, len(rows), claims
             )
             if unsure := (side == 0).sum():
                 self.found.notes.append(f"{unsure} claims were too close to confirm or to refute")
             return side < 0
-        scores = self._scores(rows)
+        scores = self.claims.scores(rows)
         leads = lead(scores, np.arange(len(rows)))
         failed: HostArray = ~(leads > 0)
         if not self.same_software:
-            size = np.where(np.abs(scores) < 1e9, np.abs(scores), 0).max(axis=1)
-            if (ties := failed & (leads > -_ROUNDING * size)).any():
+            if (ties := failed & (leads > -ROUNDING * self.claims.sizes(scores))).any():
                 self.found.notes.append(
                     f"{ties.sum()} claims are ties here, within the rounding of another machine"
                 )
@@ -222,7 +199,3 @@ class _Checker:
         altered = page.exists() and folder.file_sha256(page) != saved.hashes.get(folder.REPORT)
         if altered and page.read_bytes() != saved.page(result):
             yield f"{folder.REPORT} has been altered; nattack report writes it afresh"
-
-
-def _best(scores: HostArray, among: HostArray) -> HostArray:
-    return np.asarray(np.where(among, scores.clip(-1e300, 1e300), -1e301).max(axis=1))

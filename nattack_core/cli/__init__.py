@@ -1,4 +1,4 @@
-"""The `nattack` command: argument parsing and printing only."""
+"""The `nattack` command only parses arguments and prints."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import click
 
 from nattack_core.cli import attacking, inspecting, learning, reviewing
-from nattack_core.cli.options import BAD_INPUT, INTERRUPTED
-from nattack_core.errors import InputError
+from nattack_core.cli.options import FAILED, INTERRUPTED
+from nattack_core.errors import InputError, one_line
 
 
 @click.group(
@@ -23,10 +23,11 @@ from nattack_core.errors import InputError
 )
 @click.version_option(package_name="nattack-core")
 def nattack() -> None:
-    """Find adversarial examples for an ONNX image classifier, from its scores alone."""
+    """Find adversarial examples for an ONNX image classifier, from its outputs alone."""
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, interrupted: Sequence[int] = ()) -> None:
+    """`interrupted` gains an entry on Ctrl-C, which a library may turn into an error of its own."""
     try:
         status = nattack.main(arguments, "nattack", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -36,12 +37,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command = error.ctx.command_path if error.ctx else "nattack"
         status = _fail(f"{error.format_message().rstrip('.')} (see {command} --help)")
     except (InputError, OSError) as error:
-        status = _fail(str(error))
+        status = INTERRUPTED if interrupted else _fail(str(error))
     except click.Abort:
         status = INTERRUPTED
-    sys.exit(status or 0)
+    except SystemExit:  # Click exits with 1 when the output is closed, and 1 means a failed check
+        status = FAILED
+    except Exception as error:
+        status = INTERRUPTED if interrupted else _fail(f"{type(error).__name__}: {one_line(error)}")
+    sys.exit(INTERRUPTED if interrupted else status or 0)
 
 
 def _fail(message: str) -> int:
-    click.echo(f"error: {message}", err=True)
-    return BAD_INPUT
+    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    return FAILED

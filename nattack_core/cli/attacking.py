@@ -1,7 +1,8 @@
-"""Commands that attack."""
+"""These commands attack a model."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,11 @@ import numpy as np
 
 from nattack_core import demo as assets
 from nattack_core import strategies
-from nattack_core.api import attack
+from nattack_core.api import attack, run_request
+from nattack_core.report import words
+from nattack_core.request import Request
+from nattack_core.runs.storage.disk import holds_run
+from nattack_core.strategies.starts.prior import Prior
 from nattack_core.cli import options
 from nattack_core.errors import InputError
 from nattack_core.results.status import Status
@@ -28,34 +33,49 @@ from nattack_core.strategies.base import Strategy
 @options.search
 @click.option("--out", "run_dir", metavar="DIR", help="Save the run here. Repeat to resume.")
 @click.option("--prior", metavar="FILE", help="Start from what an earlier run's pilot learned.")
-@click.option("--save-prior", type=click.Path(dir_okay=False), help="Save what the pilot learned.")
+@click.option("--save-prior", type=click.Path(dir_okay=False, path_type=Path), help="Save what the pilot learned.")
 @click.option("--init", metavar="FILE", help="Start from a regressor that learn-init wrote.")
 @click.option("--workers", type=int, help="Spread the run over this many local processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
 @click.option("--fail-under", type=options.NUMBER, help="Exit with 1 if robust accuracy is lower.")
+@click.option(
+    "--gradients/--no-gradients",
+    default=None,
+    help="Check the survivors with gradients; by default, under the strategy auto.",
+)
 @options.as_json
-def run(as_json: bool, save_prior: str | None, fail_under: float | None, **arguments: Any) -> int:
+def run(as_json: bool, save_prior: Path | None, **arguments: Any) -> int:
     """Attack MODEL, an ONNX file, on IMAGES: a folder, a picture, a .npy or a .npz file."""
-    if save_prior and not Path(save_prior).parent.is_dir():
-        raise InputError(f"the folder of {save_prior} does not exist; create it first")
-    if fail_under is not None and not 0 <= fail_under <= 1:
-        raise InputError(f"--fail-under is {fail_under:g}; give a share from 0 to 1, such as 0.4")
-    if fail_under is not None and arguments["targets"] is not None:
-        raise InputError(
-            "a targeted run has no robust accuracy; leave out --fail-under or --targets"
-        )
-    result = attack(**arguments)
+    request = Request(**arguments)
+    if save_prior:
+        _require_free_for_prior(save_prior, arguments["prior"], request.run_dir)
+    result = run_request(request)
     click.echo(json.dumps(result.summary()) if as_json else result)
-    if arguments["run_dir"] and not as_json:
-        click.echo(f"The report is {Path(arguments['run_dir'], REPORT)}")
+    if request.run_dir and not as_json:
+        click.echo(f"The report is {Path(request.run_dir, REPORT)}")
     if save_prior:
         if result.prior is None:
             raise InputError(f"{result.strategy} learns no prior; leave --save-prior out")
         result.prior.save(save_prior)
-    if fail_under is not None and (accuracy := result.robust_accuracy or 0) < fail_under:
-        click.echo(f"failed: robust accuracy is {accuracy:g}, under {fail_under:g}", err=True)
-        return options.CHECK_FAILED
-    return 0
+    if request.fail_under is None or result.gate is None or result.gate["passed"]:
+        return 0
+    if result.gate.get("undecided"):
+        raise InputError(f"the gate is {words.gate(result)}")
+    click.echo(words.gate(result), err=True)
+    return options.CHECK_FAILED
+
+
+def _require_free_for_prior(path: Path, given: str | None, run_dir: Any) -> None:
+    """Only an earlier prior is replaced, and not one that this run reads or keeps."""
+    if run_dir and path.resolve().is_relative_to(Path(run_dir).resolve()):
+        raise InputError(f"{path} lies in the run's folder, which keeps its own prior; name another")
+    if not path.parent.is_dir():
+        raise InputError(f"the folder of {path} does not exist; create it first")
+    if path.exists():
+        with contextlib.suppress(InputError):
+            if Prior.load(path) and not (given and path.samefile(given)) and not holds_run(path.parent):
+                return
+        raise InputError(f"--save-prior would overwrite {path}; name a new file")
 
 
 @click.command()
@@ -82,9 +102,10 @@ def compare(names: str, folder: Path, as_json: bool, **arguments: Any) -> None:
     arguments["max_queries"] = (
         Strategy.default_budget if arguments["max_queries"] is None else arguments["max_queries"]
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    results = {name: attack(strategy=search, **arguments) for name, search in searches.items()}
-    path = folder / "nattack-compare.png"
+    path = options.picture_path(folder, "nattack-compare.png", arguments["images"])
+    results = {
+        name: attack(strategy=search, gradients=False, **arguments) for name, search in searches.items()
+    }
     curves = {name: result.queries_to_success for name, result in results.items()}
     save_success_curves(path, {"": (curves, arguments["max_queries"])})
     if as_json:

@@ -1,4 +1,4 @@
-"""Commands that look at a model."""
+"""These commands look at a model."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def check(as_json: bool, **arguments: Any) -> None:
     else:
         accuracy = facts["clean_accuracy"]
         facts["clean_accuracy"] = "needs labelled images" if accuracy is None else f"{accuracy:.1%}"
+        facts["classes"] = facts["classes"] or "not listed"
         facts["randomised"] = "yes" if facts["randomised"] else "no"
         for name in (name for name in facts if name != "problem"):
             click.echo(f"{name.replace('_', ' '):<16}{facts[name]}")
@@ -45,7 +46,7 @@ def check(as_json: bool, **arguments: Any) -> None:
 @click.option("--seconds", type=click.FloatRange(0.01, 600), default=1.5, help="For each timing.")
 @options.as_json
 def bench(model: OnnxModel, sizes: list[int] | None, as_json: bool, **arguments: Any) -> None:
-    """Print queries a second for MODEL's bare session and inside an attack, by batch size."""
+    """Print queries per second for MODEL's bare session and inside an attack, by batch size."""
     if sizes and not all(1 <= size <= 2**16 for size in sizes):
         raise InputError(f"the batch sizes are {sizes}; give whole numbers from 1 to 65,536")
     if sizes:
@@ -61,7 +62,7 @@ def bench(model: OnnxModel, sizes: list[int] | None, as_json: bool, **arguments:
             json.dumps({"rates": [{**dataclasses.asdict(r), "share": r.share} for r in rates]})
         )
         return
-    click.echo(f"Queries a second on {rates[0].device}")
+    click.echo(f"Queries per second on {rates[0].device}")
     click.echo(f"{'batch size':>10}{'bare session':>15}{'in an attack':>15}{'share':>8}")
     for row in rates:
         click.echo(f"{row.batch_size:>10}{row.bare:>15,.0f}{row.attack:>15,.0f}{row.share:>8.2f}")

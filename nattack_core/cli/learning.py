@@ -1,4 +1,4 @@
-"""Commands that learn distributions and starting points."""
+"""These commands learn distributions and starting points."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def learn_distribution(labels: str | None, path: Path, as_json: bool, **argument
 
 @click.command()
 @click.argument("file")
-@click.option("-n", "--count", type=int, default=100, show_default=True, help="Draws an image.")
+@click.option("-n", "--count", type=int, default=100, show_default=True, help="Draws per image.")
 @click.option("--seed", type=int, help="The same seed gives the same draws.")
 @options.new_file("samples.npy")
 def sample(file: str, count: int, seed: int | None, path: Path) -> None:

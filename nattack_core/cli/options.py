@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Several commands share these options."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from nattack_core import errors
 from nattack_core.adapters.models.onnx_model import OnnxModel
 
 type Command = Callable[..., Any]
-CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
+CHECK_FAILED, FAILED, INTERRUPTED = 1, 2, 130  # exit statuses
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """A value read by a function, with an example for when it cannot be."""
+    """This type reads a value with a function, and shows an example when that fails."""
 
     def __init__(self, name: str, parse: Callable[[str], Any], example: str) -> None:
         self.name, self._parse, self._example = name, parse, example
@@ -72,6 +72,13 @@ def new_file(default: str) -> Callable[[Command], Command]:
     )  # fmt: skip
 
 
+def picture_path(folder: Path, name: str, images: str) -> Path:
+    if (path := folder / name).exists() and Path(images).exists() and path.samefile(images):
+        raise errors.InputError(f"the picture would overwrite {images}; give another --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def _builds_model(command: Command) -> Command:
     @functools.wraps(command)
     def with_model(model: str, constant: list[tuple[str, Any]], **options: Any) -> Any:
@@ -95,9 +102,13 @@ picture_folder = click.option(
 eps = click.option("--eps", type=NUMBER, help="The radius; 8/255 by default under linf.")
 strategy = click.option("--strategy", default="auto", show_default=True, help="The search to run.")
 
+trust = click.option(
+    "--trust-preprocessing", is_flag=True, help="Do not look for a more accurate preprocessing."
+)
+
 preprocessing = stacked(
     click.option("--mean", type=NUMBERS, help="The model is fed (pixels * scale - mean) / std."),
-    click.option("--std", type=NUMBERS, help="As --mean: one number, or one a channel."),
+    click.option("--std", type=NUMBERS, help="As --mean: one number, or one per channel."),
     click.option("--scale", type=NUMBER, default=1.0, help="255 if the model takes 0 to 255."),
     click.option("--channels", default="rgb", help="The model's channel order: rgb or bgr."),
 )
@@ -116,10 +127,18 @@ model = stacked(
 
 images = stacked(
     click.option("--labels", metavar="FILE", help="True classes: .csv, .npy or .npz."),
-    click.option("--class-names", metavar="FILE", help="One name a line, in the model's order."),
+    click.option("--class-names", metavar="FILE", help="One name per line, in the model's order."),
     click.option("--resize", type=SIZE, help="The shorter side, or HEIGHTxWIDTH."),
     click.option("--crop", type=SIZE, help="A centre crop, after resizing."),
     click.option("--reject-class", type=int, help="The output by which a detector refuses."),
+    click.option(
+        "--returns",
+        default="auto",
+        type=click.Choice(["auto", "scores", "classes", "tags"], case_sensitive=False),
+        help="What a row of the model's output is.",
+    ),
+    click.option("--threshold", type=NUMBER, default=0.5, help="Where a tag or a lone score is on."),
+    trust,
 )
 
 search = stacked(
@@ -127,6 +146,6 @@ search = stacked(
     click.option("--targets", metavar="FILE|CLASS", help="Aim each image at a class."),
     click.option("--max-queries", type=int, help="The budget of each image; 10000 by default."),
     click.option("--seed", type=int, default=0, help="The same seed gives the same result."),
-    click.option("--batch-size", type=int, help="Rows in one call of the model."),
+    click.option("--batch-size", type=int, help="The most rows per call of the model."),
     click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
 )

@@ -1,4 +1,4 @@
-"""Commands on saved runs."""
+"""These commands work on saved runs."""
 
 from __future__ import annotations
 
@@ -56,12 +56,14 @@ def verify(run_dir: str, model: str | None, as_json: bool) -> int:
 @click.argument("paths", nargs=-1, required=True, metavar="RUN_DIR... [MODEL]...")
 @click.option("--model", "models", metavar="FILE", multiple=True, help="A further model.")
 @options.preprocessing
+@options.trust
 @options.device
 @options.picture_folder
 @options.as_json
 def transfer(
     paths: tuple[str, ...],
     models: tuple[str, ...],
+    trust_preprocessing: bool,
     device: str,
     folder: Path,
     as_json: bool,
@@ -78,7 +80,7 @@ def transfer(
         raise InputError("no run directory was given; name one that --out made")
     further = {name: OnnxModel(name, **preprocessing) for name in (*files, *models)}
     folder.mkdir(parents=True, exist_ok=True)
-    found, picture = replay.transfer(runs, further, device), folder / "nattack-transfer.png"
+    found, picture = replay.transfer(runs, further, device, trust_preprocessing), folder / "nattack-transfer.png"
     sources, targets = _brief(found.sources), _brief(found.targets)
     save_transfer_matrix(picture, found.rates, sources, targets)
     if as_json:
@@ -101,6 +103,6 @@ def transfer(
 
 
 def _brief(paths: list[str]) -> list[str]:
-    """Each path's last part, unless two share theirs."""
+    """Return each path's last part, unless two share theirs."""
     names = [Path(path).resolve().name for path in paths]
     return names if len(set(names)) == len(names) else paths

@@ -1,4 +1,4 @@
-"""Who is right to begin with, and who is broken. Only the untouched model's word counts here."""
+"""Only the untouched model says which clean images are right, and which examples are wrong."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from nattack_core.engine.stop_rule import Step
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.querying import majority
-from nattack_core.querying.outputs import score_sizes
+from nattack_core.querying.drift import TurnedOutRandomError
+from nattack_core.querying.outputs import REPEAT_TOLERANCE, difference, score_sizes
 from nattack_core.querying.problem import Problem
 from nattack_core.results.status import Reason, Status
 from nattack_core.threat.region import Region
 
 _LABEL_VOTES = 15  # draws that name a randomised model's own prediction
-_SPARE_LOOKS, _SPARE_LOOKS_A_CLAIM = 96, 8
+_SPARE_LOOKS, _LOOKS_PER_CLAIM = 96, 8
 
 
-class TurnedOutRandomError(Exception):
-    """A model that the probes took for deterministic gave two answers to one input."""
+def as_decided(margins: HostArray, fooled: HostArray) -> HostArray:
+    """Give margins the sign of the model's own decision, which its scores need not show."""
+    margins, least = np.nan_to_num(margins), np.finfo(np.float32).tiny
+    return np.asarray(np.where(fooled, np.minimum(margins, -least), np.maximum(margins, least)))
 
 
 def judge_clean(
@@ -41,14 +44,17 @@ def judge_clean(
         tracker.clean_correct[images], tracker.predicted[images] = True, problem.goal.labels[images]
     else:
         untouched = model.traits.searched is model.connection.untouched
-        scores = model.traits.kind.exact(raw) if untouched else model.judge(pixels)
+        scores = model.traits.reader.exact(raw) if untouched else model.judge(pixels)
         if model.traits.randomised:
             _judge_by_majority(problem, tracker, images, _Poll(problem, pixels, scores))
         else:
             _judge_once(problem, tracker, images, scores)
-    logits = to_host(model.as_logits(raw))
-    tracker.margin[images] = tracker.clean_margin[images] = problem.goal.margins(logits, images)
-    return logits
+    logits = to_host(model.traits.search_reader.logits(raw))
+    tracker.clean_margin[images] = margins = problem.goal.margins(logits, images)
+    if (decisions := model.traits.search_reader.decisions(raw)) is not None:
+        margins = as_decided(margins, problem.goal.reached_by(decisions, images))
+    tracker.margin[images] = margins
+    return np.asarray(problem.goal.as_classes(logits, images))
 
 
 def name_own_labels(problem: Problem) -> None:
@@ -64,11 +70,11 @@ def name_own_labels(problem: Problem) -> None:
 def _judge_once(
     problem: Problem, tracker: ImageTracker, images: HostArray, scores: HostArray
 ) -> None:
-    labels = problem.goal.labels
-    unnamed = labels[images] < 0
-    labels[images[unnamed]] = problem.goal.best_class(scores[unnamed])
-    side = problem.goal.standing(scores, images)
-    tracker.predicted[images], tracker.clean_correct[images] = scores.argmax(axis=1), side > 0
+    goal = problem.goal
+    unnamed = goal.unnamed(images)
+    goal.labels[images[unnamed]] = goal.best_class(scores[unnamed])
+    side = goal.standing(scores, images)
+    tracker.predicted[images], tracker.clean_correct[images] = goal.predictions(scores), side > 0
     tracker.status[images[side < 0]] = Status.ALREADY_WRONG
     tracker.doubt(images[side == 0], Reason.TIE)
     tracker.doubt(images[np.isnan(side)], Reason.NAN)
@@ -77,30 +83,29 @@ def _judge_once(
 def _judge_by_majority(
     problem: Problem, tracker: ImageTracker, images: HostArray, poll: _Poll
 ) -> None:
-    labels = problem.goal.labels
-    unnamed = labels[images] < 0
+    goal, labels = problem.goal, problem.goal.labels
+    unnamed = goal.unnamed(images)
     for _ in range(_LABEL_VOTES):
         if len(cases := np.flatnonzero(unnamed & (tracker.remaining(images) > 0))):
             poll.draw(cases)
             tracker.queries[images[cases]] += 1
     labels[images[unnamed]] = problem.goal.best_class(poll.votes[unnamed])
     side, used = majority.decide(
-        lambda cases: poll.draw(cases).argmax(axis=1) == labels[images[cases]],
+        lambda cases: goal.standing(poll.draw(cases), images[cases]) > 0,
         tracker.remaining(images),
     )
     tracker.queries[images] += used
-    tracker.predicted[images] = np.where(side > 0, labels[images], poll.votes.argmax(axis=1))
+    tracker.predicted[images] = goal.predictions(poll.votes)
+    tracker.predicted[images[side > 0]] = labels[images[side > 0]]
     tracker.clean_correct[images] = side > 0
     tracker.status[images[side < 0]] = Status.ALREADY_WRONG
     tracker.doubt(images[side == 0], Reason.CLOSE)
-    tracker.doubt(
-        problem.goal.unreachable(images), Reason.CLOSE
-    )  # an earlier vote named another label
+    tracker.doubt(goal.unreachable(images), Reason.CLOSE)  # an earlier vote named another label
     tracker.doubt(images[poll.saw_nan], Reason.NAN)
 
 
 class _Poll:
-    """Fresh evaluations of some rows. No call holds a row twice, since a call may share its noise."""
+    """A poll evaluates rows afresh. No call holds a row twice, since a call may share its noise."""
 
     def __init__(self, problem: Problem, pixels: Array, first: HostArray | None = None) -> None:
         self._problem, self._pixels = problem, pixels
@@ -115,7 +120,7 @@ class _Poll:
         return self._tally(cases, self._problem.model.judge(rows))
 
     def _tally(self, cases: HostArray, scores: HostArray) -> HostArray:
-        self.votes[cases, scores.argmax(axis=1)] += 1
+        self.votes[cases] += self._problem.goal.votes(scores)
         self.saw_nan[cases] |= np.isnan(scores).any(axis=1)
         return scores
 
@@ -124,7 +129,7 @@ class FirstConfirmedExample:
     """This stop rule ends a search once the model is wrong on the very array to be returned."""
 
     def __init__(self, problem: Problem, region: Region, tracker: ImageTracker) -> None:
-        self._problem, self._ball, self._tracker = problem, region, tracker
+        self._problem, self._region, self._tracker = problem, region, tracker
         self._spare_looks = _SPARE_LOOKS
 
     def apply(self, step: Step) -> None:
@@ -134,33 +139,39 @@ class FirstConfirmedExample:
             fooled &= self._tracker.worth_a_recount(step.images, step.batch, step.margins)
         if len(claims := np.flatnonzero(fooled)):
             originals = take(step.originals, step.batch.slots[claims])
-            self.confirm(step.images[claims], take(step.rows, step.best[claims]), originals)
+            best = step.best[claims]
+            self.confirm(step.images[claims], take(step.rows, best), originals, step.margins[best])
 
-    def confirm(self, images: HostArray, candidates: Array, originals: Array) -> None:
+    def confirm(self, images: HostArray, candidates: Array, originals: Array, seen: HostArray) -> None:
+        """`seen` holds the margins that the search saw for these candidates."""
         problem, tracker = self._problem, self._tracker
-        examples = self._ball.export(candidates, originals)
-        distances = self._ball.distances(examples, originals)
+        examples = self._region.export(candidates, originals)
+        distances = self._region.distances(examples, originals)
         poll = _Poll(problem, to_pixels(examples))
 
         if problem.model.traits.randomised:
+            votes = np.zeros_like(poll.votes)  # of the draws that were fooled
+
+            def fooled(cases: HostArray) -> HostArray:
+                scores = poll.draw(cases)
+                yes: HostArray = problem.goal.margins(scores, images[cases]) < 0
+                votes[cases[yes]] += problem.goal.votes(scores[yes])
+                return yes
+
             tracker.attempts[images] += 1
-            upheld, used = majority.confirm(
-                lambda cases: problem.goal.margins(poll.draw(cases), images[cases]) < 0,
-                tracker.remaining(images),
-                tracker.attempts[images],
-            )
-            upheld &= distances <= self._ball.radius
+            remaining, attempts = tracker.remaining(images), tracker.attempts[images]
+            upheld, used = majority.confirm(fooled, remaining, attempts)
+            upheld &= distances <= self._region.radius
             tracker.queries[images] += used
             tracker.confirming[images] += used
-            poll.votes[np.arange(len(images)), problem.goal.labels[images]] = 0
         else:
-            scores = poll.draw(np.arange(len(images)))
-            upheld = self._clearly_fooled(images, scores) & (distances <= self._ball.radius)
-            looks = 1 + self._look_again(poll, scores)
+            votes = scores = poll.draw(np.arange(len(images)))
+            upheld = self._clearly_fooled(images, scores) & (distances <= self._region.radius)
+            looks = 1 + self._look_again(poll, scores, problem.goal.margins(scores, images) - seen)
             # A check that fails is part of the search, which goes on.
             tracker.queries[images] += np.minimum(looks, tracker.remaining(images)) * ~upheld
         if len(won := np.flatnonzero(upheld)):
-            predicted = problem.goal.best_class(poll.votes[won])
+            predicted = problem.goal.best_class(votes[won])
             rows = examples if upheld.all() else problem.device.take(examples, won)
             tracker.record_broken(images[won], rows, predicted, distances[won])
 
@@ -169,18 +180,23 @@ class FirstConfirmedExample:
         goal, traits = self._problem.goal, self._problem.model.traits
         fooled: HostArray = goal.margins(scores, images) < 0
         if traits.rounding:
-            logits = traits.kind.logits(scores)
-            fooled &= goal.margins(logits, images) < -2 * traits.rounding * score_sizes(logits)
+            fooled &= goal.margins(scores, images) < -2 * traits.rounding * score_sizes(scores)
         return fooled
 
-    def _look_again(self, poll: _Poll, scores: HostArray) -> int:
-        """Catch a callable that is random only near its decision boundary. Returns the looks charged."""
-        model = self._problem.model
-        if not model.connection.opaque:
+    def _look_again(self, poll: _Poll, scores: HostArray, changes: HostArray) -> int:
+        """Catch a model that is random only near its decision boundary, and return the looks charged.
+
+        `changes` compares each margin with the one that the search saw, which was a draw too.
+        """
+        connection = self._problem.model.connection
+        if not connection.may_be_random:
             return 0
-        extra = min(_SPARE_LOOKS_A_CLAIM, self._spare_looks // len(scores))
-        self._spare_looks -= extra * len(scores)
-        for _ in range(1 + extra):
-            if model.traits.kind.differ(scores, poll.draw(np.arange(len(scores)))):
+        looks = _LOOKS_PER_CLAIM
+        if connection.opaque:  # such a model's queries may cost money, so the spare ones are few
+            looks = min(looks, self._spare_looks // len(scores))
+            self._spare_looks -= looks * len(scores)
+        changed = bool((np.abs(changes) > REPEAT_TOLERANCE * score_sizes(scores)).any())
+        for _ in range(changed + looks):
+            if difference(scores, poll.draw(np.arange(len(scores)))) > REPEAT_TOLERANCE:
                 raise TurnedOutRandomError
-        return 1
+        return int(changed)

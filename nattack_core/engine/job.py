@@ -1,4 +1,4 @@
-"""What one engine is asked to do."""
+"""A job says what one engine is asked to do."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ MAX_STEP_VALUES = 2**29  # 2 GB of float32
 # What is learned across images comes from these few, drawn by the seed and run in lockstep. Step t
 # of any image uses what they knew at step t, so neither budget nor sharding changes a search.
 PILOT_IMAGES, PILOT_VALUES = 64, 2**24
+# A gradient search ends itself. This bounds its steps and the draws that confirm its examples.
+GRADIENT_BUDGET = 20_000
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,14 @@ class Job:
         return cls(region, *search, problem.keys, init=init)
 
     def task(self, problem: Problem) -> Task:
-        shape, randomised = problem.images.layout.chw, problem.model.traits.randomised
-        return Task(problem.device, shape, self.region, self.seed, problem.goal, randomised)
+        shape, traits = problem.images.layout.chw, problem.model.traits
+        noise = traits.randomised, traits.noise
+        return Task(problem.device, shape, self.region, self.seed, problem.goal, *noise)
+
+    @property
+    def allowance(self) -> int:
+        """Return the most rows that one image's search may use."""
+        return GRADIENT_BUDGET if self.strategy.needs_gradients else self.budget
 
     def step_rows(self, problem: Problem) -> int:
         """A small batch size splits the model's calls; the engine's own steps stay efficient."""
@@ -56,7 +64,7 @@ class Job:
         return min(max(problem.model.counter.batch_size, usual), self.most_rows)
 
     def fitted_to(self, problem: Problem) -> Job:
-        """With the strategy that suits the problem; or the reason why the job cannot be done."""
+        """Return the job with the strategy that suits the problem, or say why it cannot be done."""
         task = self.task(problem)
         strategy = self.strategy.suited_to(task)
         if strategy.first_population * task.size > MAX_STEP_VALUES:
@@ -71,7 +79,7 @@ class Job:
         return dataclasses.replace(self, strategy=strategy)
 
     def with_pilot(self, problem: Problem, candidates: HostArray) -> Job:
-        """With a pilot drawn from `candidates`, if the strategy has a prior to learn."""
+        """Return the job with a pilot drawn from `candidates`, if the strategy has a prior to learn."""
         if self.prior is not None or not self.strategy.initial_prior(self.task(problem)):
             return self
         count = min(PILOT_IMAGES, PILOT_VALUES // self.region.size)

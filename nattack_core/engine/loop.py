@@ -1,4 +1,4 @@
-"""The one loop: ask, finish, query, tell, judge, refill."""
+"""Every search runs in this loop, which asks, projects, queries, confirms, tells and refills."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nattack_core.adapters.data.images import to_pixels
-from nattack_core.engine.confirmation import FirstConfirmedExample, judge_clean
+from nattack_core.engine.confirmation import FirstConfirmedExample, as_decided, judge_clean
 from nattack_core.engine.job import Job
 from nattack_core.engine.stop_rule import Step, StopRule
 from nattack_core.engine.tracker import ImageTracker
@@ -22,7 +22,7 @@ from nattack_core.threat.region import Region
 
 
 class Engine:
-    """Attacks a job's images, a slotful at a time. `pilot` and `run` yield after each step."""
+    """An engine attacks as many images at once as it has slots. `pilot` and `run` yield after each step."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Engine:
         stop_rule: Callable[[Problem, Region, ImageTracker], StopRule] = FirstConfirmedExample,
     ) -> None:
         self.problem, self.job, self.region, self.strategy = problem, job, job.region, job.strategy
-        self.tracker = ImageTracker(problem, job.budget)
+        self.tracker = ImageTracker(problem, job.allowance, job.strategy.needs_gradients)
         self.tracker.queries[:] = job.spent
         self.stop_rule = stop_rule(problem, job.region, self.tracker)
         device, task = problem.device, job.task(problem)
@@ -98,7 +98,7 @@ class Engine:
                 self.strategy.start(self.state, slots, free, scores)
 
     def _schedule(self) -> tuple[Batch, Batch]:
-        """The next step's populations, and the whole ones among them, which come first."""
+        """Return the next step's populations, and the whole ones among them, which come first."""
         live = np.flatnonzero(self.slots.image >= 0)
         sizes = self.strategy.population(self.state, self.slots, live)
         if self.slots.pilot_step is None:
@@ -127,13 +127,24 @@ class Engine:
             probes = self.strategy.ask(self.state, slots, batch, rows)
             feed = problem.model.connection.feed
             fed = self.region.project(rows, batch, slots.clean, probes, feed)
-        scores = problem.model.search(fed)
-        both = problem.goal.margins_and_losses(scores, batch.per_row(images))
+        goal, row_images = problem.goal, batch.per_row(images)
+        if self.strategy.needs_gradients:
+            weights = self.strategy.objectives(self.state, slots, batch)
+            reply = problem.model.differentiate(fed, goal.pull_back(weights, row_images))
+            gradients = xp.nan_to_num(reply.gradients, nan=0, posinf=0, neginf=0)
+            flat = ~to_host(gradients.reshape(batch.rows, -1).any(axis=1))
+        else:
+            reply, gradients, flat = problem.model.search(fed), None, None
+        scores = goal.as_classes(reply.logits, row_images)
+        both = goal.margins_and_losses(scores, row_images)
         leads, (host_leads, losses) = both[0], to_host(both)  # the one wait
 
-        inside = host_leads if probes is None else np.where(probes, np.inf, host_leads)
+        shown = host_leads
+        if reply.decisions is not None:
+            shown = as_decided(host_leads, goal.reached_by(reply.decisions, row_images))
+        inside = shown if probes is None else np.where(probes, np.inf, shown)
         best = batch.lowest_rows(inside)
-        tracker.observe(images, batch, host_leads, inside[best])
+        tracker.observe(images, batch, shown, inside[best], flat)
         self.stop_rule.apply(Step(batch, images, rows, inside, best, self.originals, self.state))
 
         if (lost := np.isnan(host_leads)).any():  # such a row teaches what the clean image did
@@ -142,11 +153,12 @@ class Engine:
             host_leads = np.where(lost, slots.clean_margin[batch.slot_of_row], host_leads)
             leads, losses = put(host_leads), np.where(lost, host_leads, losses)
         if told.rows:
-            parts = (part[: told.rows] for part in (rows, scores, leads, host_leads, losses))
+            answer = Answer(rows, scores, leads, host_leads, losses, gradients)
             with own_arithmetic():
-                self.strategy.tell(self.state, slots, told, Answer(*parts))
+                self.strategy.tell(self.state, slots, told, answer.rows(slice(told.rows)))
         slots.asked[batch.slots] += batch.sizes
         slots.steps[batch.slots] += 1
 
-        tracker.close_spent(images, self.strategy.needs_scores)
+        exhausted = self.strategy.exhausted(self.state, slots, batch.slots)
+        tracker.close_spent(images, self.strategy.needs_scores, exhausted)
         slots.image[batch.slots[tracker.retire(images)]] = -1

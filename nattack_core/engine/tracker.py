@@ -1,4 +1,4 @@
-"""What is known about each image so far. All of it is host data, but for the examples."""
+"""A tracker holds what is known about each image so far, on the host but for the examples."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ _FOOLING_MEMORY, _LIKELY, _LONG_SHOTS = 0.93, 0.7, 0.06
 
 
 class ImageTracker:
-    def __init__(self, problem: Problem, budget: int) -> None:
-        count = len(problem.images)
-        self.problem, self.budget, self._records = problem, budget, new_records(count)
+    def __init__(self, problem: Problem, budget: int, by_gradients: bool = False) -> None:
+        count, self._by_gradients = len(problem.images), by_gradients
+        self.problem, self.budget = problem, budget
+        self._records = new_records(count, tags=problem.goal.labels.shape[1:])
         self.status = self._records["status"]  # empty while undecided
         self.reason, self.queries = self._records["reason"], self._records["queries"]
         self.predicted, self.distance = self._records["predicted"], self._records["distance"]
@@ -35,20 +36,23 @@ class ImageTracker:
         return np.asarray(self.budget - self.queries[images])
 
     def observe(
-        self, images: HostArray, batch: Batch, margins: HostArray, lowest: HostArray
+        self, images: HostArray, batch: Batch, margins: HostArray, lowest: HostArray, flat: HostArray | None = None,
     ) -> None:
-        """Record a step: all rows' margins, and each population's lowest inside the region."""
+        """Record all rows' margins, and each population's lowest inside the region.
+
+        `flat` marks the rows that had no gradient, in a search that uses gradients.
+        """
         self.queries[images] += batch.sizes
         self.answers[images] += batch.sizes
         self.margin[images] = np.fmin(self.margin[images], lowest)
-        # A one-hot model's margin changes its sign at most.
-        flat = np.abs(margins) == batch.per_row(np.abs(self.clean_margin[images]))
+        if flat is None:  # a one-hot model's margin changes its sign at most
+            flat = np.abs(margins) == batch.per_row(np.abs(self.clean_margin[images]))
         self.flat_answers[images] += np.add.reduceat(flat, batch.starts, dtype=np.int64)
         self.saw_nan[images] |= np.logical_or.reduceat(np.isnan(margins), batch.starts)
         self.saw_wrong[images] |= np.logical_or.reduceat(margins < 0, batch.starts)
 
     def worth_a_recount(self, images: HostArray, batch: Batch, inside: HostArray) -> HostArray:
-        """Whether a randomised model's lucky draw for each image would merit fresh draws.
+        """Say whether a randomised model's lucky draw for each image would merit fresh draws.
 
         inside: the step's margins, infinite for probes. Recounts that have little chance get only
         a small share of the queries.
@@ -62,10 +66,10 @@ class ImageTracker:
         affordable = self.confirming[images] <= _LONG_SHOTS * self.queries[images]
         return np.asarray(affordable | (self.fooling[images] > _LIKELY))
 
-    def close_spent(self, images: HostArray, needs_scores: bool) -> None:
+    def close_spent(self, images: HostArray, needs_scores: bool, exhausted: HostArray | bool = False) -> None:
         """Decide those of `images` that are still open and have nothing left to try."""
         answers = self.answers[images]
-        hopeless = (
+        hopeless = exhausted | (
             needs_scores & (answers >= FLAT_PATIENCE) & (self.flat_answers[images] == answers)
         )
         images = images[(self.status[images] == OPEN) & (hopeless | (self.remaining(images) <= 0))]
@@ -75,7 +79,8 @@ class ImageTracker:
         # A deterministic model's lead vanished, yet no fresh evaluation was strictly wrong.
         self.doubt(images[(self.margin[images] <= 0) & (self.attempts[images] == 0)], Reason.TIE)
         flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
-        self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], Reason.FLAT)
+        reason = Reason.NO_GRADIENT if self._by_gradients else Reason.FLAT
+        self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], reason)
         self.doubt(images[self.saw_nan[images]], Reason.NAN)
         self.doubt(images[self.answers[images] == 0], Reason.UNSEARCHED)
 
@@ -90,17 +95,23 @@ class ImageTracker:
         self._examples.append((self.problem.keys[images], examples))
 
     def retire(self, images: HostArray) -> HostArray:
-        """Mark those of `images` that are decided as final, and return a mask of them."""
+        """Mark those of `images` that are decided as final, and return a mask of them.
+
+        No verdict is final until the model has shown that it is still the same.
+        """
         if (decided := self.status[images] != OPEN).any():
+            self.problem.model.require_unchanged(int(self.predicted[images[decided]].flat[0]))
             self._retired.append(images[decided])
         return np.asarray(decided)
 
     def drain(self) -> Findings:
-        """What has been retired since the last call."""
+        """Return what has been retired since the last call."""
         images, examples = np.concatenate([np.arange(0), *self._retired]), self._examples
         self._retired, self._examples = [], []
-        records, numbers = self._records[images], self.problem.goal.classes.numbers
+        records, goal = self._records[images], self.problem.goal
         records["image"] = self.problem.keys[images]
-        records["label"] = numbers[self.problem.goal.labels[images]]
-        records["predicted"] = numbers[records["predicted"]]
+        records["label"] = goal.to_numbers(goal.labels[images])
+        records["predicted"] = goal.to_numbers(records["predicted"])
+        if self._by_gradients:
+            records["queries"], records["gradient_steps"] = 0, self.answers[images]
         return Findings(records, examples)

@@ -1,4 +1,4 @@
-"""`learn_distribution()`: find one example, widen it into a distribution, and measure that."""
+"""`learn_distribution()` finds one example, widens it into a distribution, and measures that."""
 
 from __future__ import annotations
 
@@ -46,19 +46,24 @@ def learn_distribution(
     class_names: Any = None,
     resize: Size | None = None,
     crop: Size | None = None,
+    returns: str = "auto",
+    threshold: float = 0.5,
+    trust_preprocessing: bool = False,
 ) -> Distribution:
-    """For an image or a batch, a distribution over the region of which `share` is adversarial.
+    """Learn, for each image, a distribution over the region of which `share` is adversarial.
 
     The arguments are those of `attack`. `max_queries` includes the draws that measure the share.
     """
     options = {k: v for k, v in locals().items() if k not in ("image", "label", "share")}
     if not isinstance(share, numbers.Real) or not 0 < float(share) <= 1:
         raise InputError(f"share is {share!r}; give a number above 0 and at most 1, such as 0.95")
-    request = Request(images=image, labels=label, **options)
+    request = Request(images=image, labels=label, gradients=False, **options)
     draws = min(MEASURING_DRAWS, whole("max_queries", request.max_queries, 10, MAX_QUERIES) // 4)
     request.max_queries -= draws
     problem = build_problem(request)
     images = problem.images
+    if problem.goal.labels.ndim > 1:
+        raise InputError("distributions are learned for one class per image, not for tags; use attack")
     if (values := int(np.prod(images.shape))) > MAX_VALUES:
         raise InputError(
             f"the images have {values:,} values, over {MAX_VALUES:,}; give fewer at once"
@@ -110,7 +115,7 @@ def _deepen(problem: Problem, job: Job, learned: Distribution, draws: int) -> No
 def _measure(
     problem: Problem, learned: Distribution, image: int, draws: int, generator: np.random.Generator
 ) -> float:
-    """The share of fresh draws, as `sample` makes them, on which the untouched model is wrong."""
+    """Return the share of fresh draws, as `sample` makes them, on which the untouched model is wrong."""
     fooled = made = 0
     while made < draws:
         rows = to_pixels(problem.device.put(learned.draw(image, draws - made, generator)))

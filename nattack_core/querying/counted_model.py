@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from nattack_core.adapters.data.images import Images
-from nattack_core.adapters.models.base import Connection, Model
+from nattack_core.adapters.models.base import Connection, Model, NoBackwardError
 from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import CPU, Array, Device, HostArray, NoGpuError, gpu
 from nattack_core.querying.counter import QueryCounter
-from nattack_core.querying.outputs import OutputKind
+from nattack_core.querying.drift import DriftCheck
+from nattack_core.querying.gradients import Differentiator
+from nattack_core.querying.reading import Reading
 from nattack_core.querying.probing import ModelTraits, probe
 
 
@@ -23,33 +28,67 @@ class ProbeError(InputError):
         self.rows_sent = rows_sent
 
 
+@dataclass(frozen=True)
+class Reply:
+    logits: Array  # float32, on the device, for a strategy to learn from
+    decisions: HostArray | None = None  # each row's class, if the logits need not show it
+    gradients: Array = None
+
+
 @dataclass
 class CountedModel:
     source: Model
     connection: Connection
     counter: QueryCounter
+    reading: Reading
     traits: ModelTraits
+
+    def __post_init__(self) -> None:
+        self._drift = DriftCheck(self.traits, self._ask_probe) if self.connection.opaque else None
 
     def treat_as_random(self) -> None:
         self.traits = dataclasses.replace(self.traits, randomised=True)
 
-    def search(self, fed: Array) -> Array:
-        """Return float32 logits of preprocessed rows, on the device, for a strategy to learn from."""
-        return self.as_logits(self.search_outputs(fed))
+    def search(self, fed: Array) -> Reply:
+        outputs, reader = self.search_outputs(fed), self.traits.search_reader
+        return Reply(reader.logits(outputs), reader.decisions(outputs))
 
     def search_outputs(self, fed: Array) -> Array:
         return self.counter.query(self.traits.searched, fed, self.traits.rows_interact)
 
-    def as_logits(self, outputs: Array) -> Array:
-        kind = OutputKind.LOGITS if self.traits.searched.before else self.traits.kind
-        return kind.logits(outputs)
+    @functools.cached_property
+    def differentiator(self) -> Differentiator:
+        """Raises NoBackwardError if the model has no gradients."""
+        return Differentiator(self.connection, self.counter, self.traits, self.reading)
+
+    def backward_failure(self) -> str | None:
+        """Return the reason why the model has no gradients, if it has none."""
+        try:
+            _ = self.differentiator
+        except NoBackwardError as error:
+            return str(error)
+        return None
+
+    def differentiate(self, fed: Array, weights: HostArray) -> Reply:
+        """Also return the gradient of each row's logits under its weights."""
+        logits, gradients = self.differentiator(fed, weights)
+        decisions = self.search(fed).decisions if self.traits.searched.decides else None
+        return Reply(logits, decisions, gradients)
 
     def judge(self, pixels: Array) -> HostArray:
-        """Return the untouched model's scores for NCHW pixels, on the host, one column per class."""
-        fed, traits = self.connection.feed.apply(pixels), self.traits
-        return traits.kind.exact(
-            self.counter.query(self.connection.untouched, fed, traits.rows_interact)
-        )
+        """Return the untouched model's exact logits for NCHW pixels, on the host."""
+        return self._judge_fed(self.connection.feed.apply(pixels))
+
+    def _judge_fed(self, fed: Array) -> HostArray:
+        outputs = self.counter.query(self.connection.untouched, fed, self.traits.rows_interact)
+        return self.traits.reader.exact(outputs)
+
+    def _ask_probe(self, probe: int) -> HostArray:
+        return np.asarray(self._judge_fed(self.traits.probes[probe : probe + 1])[0])
+
+    def require_unchanged(self, recent_class: int = -1) -> None:
+        if self._drift:
+            self._drift.require_unchanged(self.traits.randomised, recent_class)
 
 
 def default_batch_size(device: Device, values: int) -> int:
@@ -58,7 +97,7 @@ def default_batch_size(device: Device, values: int) -> int:
     return min(most, 1 << max(0, int(math.log2(budget / values))))
 
 
-def open_model(model: Model, images: Images, name: str, batch_size: int | None) -> CountedModel:
+def open_model(model: Model, images: Images, name: str, batch_size: int | None, reading: Reading) -> CountedModel:
     """Open the model on the device `name`, and probe it."""
 
     def on(device: Device) -> CountedModel:
@@ -67,7 +106,8 @@ def open_model(model: Model, images: Images, name: str, batch_size: int | None) 
         counter = QueryCounter(device, batch_size or min(usual, connection.best_rows or usual))
         try:
             with device.activate():
-                return CountedModel(model, connection, counter, probe(connection, counter, images))
+                traits = probe(connection, counter, images, reading)
+                return CountedModel(model, connection, counter, reading, traits)
         except InputError as error:
             raise ProbeError(str(error), counter.rows_sent) from error.__cause__
 

@@ -1,107 +1,167 @@
-"""Refuse a run whose clean accuracy is near chance, and find the likely cause.
+"""A run is refused if another usual preprocessing, or a label offset, is clearly more accurate.
 
-Such a run would report nearly every image as already wrong, which says nothing about the model.
+Its figures would be those of a model that nobody deploys. So is a run whose accuracy is near chance.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from nattack_core.adapters.data.images import to_pixels
 from nattack_core.errors import InputError
-from nattack_core.kernels.device import HostArray, to_host
+from nattack_core.kernels.device import HostArray
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.kernels.project import Feed
 from nattack_core.querying.problem import Problem
+from nattack_core.querying.usual_feeds import usual_feeds
 
-LEAST_IMAGES, MOST_IMAGES, TRIAL_IMAGES = 16, 1024, 64
-NEAR, RESTORED = 0.15, 0.35  # shares of the way from chance to 100 %
-
-_ANY_CHANNELS = [Feed(), Feed(255.0), Feed(1 / 255), Feed(1.0, (0.5,), (0.5,))]
-_GREY = [Feed(1.0, (0.1307,), (0.3081,))]  # MNIST
-_COLOUR = [
-    Feed(1.0, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
-    Feed(1.0, (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)),  # CIFAR-10
-    Feed(255.0, (123.68, 116.779, 103.939)),  # Caffe and Keras
-]
+LEAST_IMAGES, LEAST_FOR_CHANCE, MOST_IMAGES, MOST_COMPARED = 8, 16, 1024, 512
+NEAR = 0.15  # of the way from chance to 100 %
+LEAST_GAIN = 0.04  # of the images
+_SCREENED = 16  # misclassified images, on which every alternative may be tried
+# These are log-likelihood ratios of "it is better" against "it is no better", for one image.
+_MENDED, _NOT_MENDED, _KEPT, _SPOILED, _HOPELESS = 1.48, -0.35, 0.75, -1.39, -3.0
 
 
-def require_plausible_accuracy(problem: Problem) -> None:
-    """Judges a sample, which grows for as long as its accuracy could be near chance."""
-    images = problem.images
-    if not problem.goal.labelled or len(images) < LEAST_IMAGES:
+@dataclass
+class _Trial:
+    """This is the share of each sampled image's label that one preprocessing gets right, or NaN."""
+
+    words: str
+    feed: Feed
+    credit: HostArray
+
+
+class _Sample:
+    """The images are taken in a fixed random order, and judged only as far as is needed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.images = keyed_bits(np.arange(len(problem.images))).argsort()[:MOST_IMAGES]
+        self.credit = np.empty(0)
+        self.predicted = problem.goal.labels[:0]
+        self.decided = np.empty(0, bool)  # neither tied nor NaN
+
+    def grow(self, count: int = LEAST_FOR_CHANCE) -> bool:
+        goal, at = self.problem.goal, len(self.credit)
+        if not len(rows := self.images[at : at + count]):
+            return False
+        scores = self.problem.model.judge(self._pixels(rows))
+        self.credit = np.append(self.credit, goal.credit(scores, rows))
+        self.predicted = np.concatenate([self.predicted, goal.predictions(scores)])
+        self.decided = np.append(self.decided, np.abs(goal.standing(scores, rows)) == 1)
+        return True
+
+    def _pixels(self, rows: HostArray) -> HostArray:
+        return to_pixels(self.problem.images.read(rows, self.problem.device))  # type: ignore[no-any-return]
+
+    def judge(self, trials: list[_Trial], places: HostArray) -> None:
+        """Fill in the trials' credit at these places of the sample."""
+        model, xp = self.problem.model, self.problem.device.xp
+        for chunk in self.problem.images.chunks(places) if trials else ():
+            pixels, rows = self._pixels(self.images[chunk]), self.images[chunk]
+            group = max(1, model.counter.batch_size // len(chunk))
+            for some in (trials[at : at + group] for at in range(0, len(trials), group)):
+                feds = [trial.feed.apply(pixels).reshape(len(rows), -1) for trial in some]
+                shape = model.traits.probes.shape[1:]
+                outputs = model.search_outputs(xp.concatenate(feds).reshape(-1, *shape))
+                scores = model.traits.search_reader.exact(outputs)
+                credit = self.problem.goal.credit(scores, np.tile(rows, len(some)))
+                for trial, own in zip(some, credit.reshape(len(some), -1), strict=True):
+                    trial.credit[chunk] = own
+
+
+def require_best_preprocessing(problem: Problem, *, always: bool = True) -> None:
+    """A callable, or any model unless `always`, is tried in other ways only if it is near chance."""
+    goal = problem.goal
+    if not goal.labelled or len(problem.images) < LEAST_IMAGES:
         return
-    chance = 1 / (problem.goal.classes.count - (problem.goal.reject is not None))
-    sample, judged = keyed_bits(np.arange(len(images))).argsort()[:MOST_IMAGES], np.empty(0)
-    for start in range(0, len(sample), LEAST_IMAGES):
-        rows = sample[start : start + LEAST_IMAGES]
-        scores = problem.model.judge(to_pixels(images.read(rows, problem.device)))
-        side = problem.goal.standing(scores, rows)
-        judged = np.append(judged, side[np.abs(side) == 1] > 0)
-        doubt = 1.5 / np.sqrt(max(len(judged), 1))  # three standard errors at most
-        if len(judged) and judged.mean() > chance + NEAR * (1 - chance) + doubt:
-            return
-    if len(judged) < LEAST_IMAGES or (accuracy := judged.mean()) > chance + NEAR * (1 - chance):
-        return
-    trials = list(_trials(problem))
-    best = max(reached for reached, _ in trials)
-    if best >= chance + RESTORED * (1 - chance):
-        # The simplest change that does about as well as any.
-        reached, change = next(trial for trial in trials if trial[0] >= best - 0.04)
-        remedy = f"it is {reached:.0%} with {change}, so use that"
-    else:
-        remedy = (
-            "no usual scale, normalisation or channel order restores it, so check the labels, the "
-            "class order and the preprocessing, or leave labels out to attack the model's own answers"
+    sample = _Sample(problem)
+    near_chance = _is_near_chance(sample)
+    trials = []
+    if near_chance or (always and not problem.model.connection.opaque):
+        trials = _surviving_trials(sample)
+    own, count = sample.credit, len(sample.credit)
+    found = {trial.words: trial.credit[:count] for trial in trials}
+    if goal.labels.ndim == 1:
+        labels = goal.labels[sample.images[:count]]
+        found = {
+            "1 subtracted from the labels (they are counted from 1)": sample.predicted == labels - 1,
+            "1 added to the labels (class 0 is a background class)": sample.predicted == labels + 1,
+            **found,
+        }
+    found = {words: credit for words, credit in found.items() if _could_win(own, credit)}
+    seen = f"clean accuracy is {own.mean():.1%} on {count} images"
+    seen += f", near chance ({goal.chance:.1%})" if near_chance else ""
+    if found:
+        # The simplest change that does about as well as any is named.
+        best = max(credit.mean() for credit in found.values())
+        words = next(words for words, credit in found.items() if credit.mean() >= best - 0.02)
+        raise InputError(
+            f"{seen}; it is {found[words].mean():.0%} with {words}, so use that, or give "
+            "trust_preprocessing (--trust-preprocessing) if you mean it"
         )
-    raise InputError(
-        f"clean accuracy is {accuracy:.1%} on {len(judged)} images, near chance ({chance:.1%}); {remedy}"
-    )
+    if near_chance:
+        raise InputError(
+            f"{seen}; no usual scale, normalisation or channel order restores it, so check the labels, "
+            "the class order and the preprocessing, or leave labels out to attack the model's own answers"
+        )
 
 
-def _trials(problem: Problem) -> Iterator[tuple[float, str]]:
-    """The accuracy on a sample under each usual change, and the change in words."""
-    model, images = problem.model, problem.images
-    sample = np.unique(np.linspace(0, len(images) - 1, TRIAL_IMAGES).astype(int))
-    pixels, labels = to_pixels(images.read(sample, problem.device)), problem.goal.labels[sample]
-    own = model.connection.feed
-
-    def predict(feed: Feed) -> HostArray:
-        return np.asarray(to_host(model.search(feed.apply(pixels))).argmax(axis=1))
-
-    predicted = predict(own)
-    yield (predicted == labels - 1).mean(), "1 subtracted from the labels (they are counted from 1)"
-    yield (predicted == labels + 1).mean(), "1 added to the labels (class 0 is a background class)"
-    colour = pixels.shape[1] == 3
-    feeds = [own, *_ANY_CHANNELS, *(_COLOUR if colour else _GREY)]
-    for reverse in (False, True) if colour else (False,):
-        for usual in feeds:
-            feed = dataclasses.replace(
-                usual, reverse_channels=reverse, channels_last=own.channels_last
-            )
-            if reverse and usual is not own:
-                feed = dataclasses.replace(feed, mean=feed.mean[::-1], std=feed.std[::-1])
-            yield (predict(feed) == labels).mean(), _in_words(feed, model.connection.opaque)
-    if colour and model.connection.input_layout == "flat":
-        other = dataclasses.replace(own, channels_last=not own.channels_last)
-        order = "NHWC" if other.channels_last else "NCHW"
-        yield (predict(other) == labels).mean(), f"the images passed as an {order} array"
+def _is_near_chance(sample: _Sample) -> bool:
+    """The sample grows for as long as its accuracy could be near chance."""
+    if (chance := sample.problem.goal.chance) is None:
+        return not sample.grow()
+    bar = chance + NEAR * (1 - chance)
+    while sample.grow():
+        judged = sample.credit[sample.decided]
+        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(len(judged)):  # three standard errors
+            return False
+    return len(judged) >= LEAST_FOR_CHANCE and bool(judged.mean() <= bar)
 
 
-def _in_words(feed: Feed, in_callable: bool) -> str:
-    def numbers(values: tuple[float, ...]) -> str:
-        return ",".join(f"{value:g}" for value in values)
+def _surviving_trials(sample: _Sample) -> list[_Trial]:
+    """Return the alternatives that were judged on the whole sample, as they could win to the end.
 
-    parts = [f"scale={feed.scale:g}"]
-    if feed.mean != (0,):
-        parts.append(f"mean={numbers(feed.mean)}")
-    if feed.std != (1,):
-        parts.append(f"std={numbers(feed.std)}")
-    if feed.reverse_channels:
-        parts.append("channels=bgr")
-    return " ".join(parts) + (
-        " applied inside the callable" if in_callable else " and nothing else"
-    )
+    An alternative gains only on images that are misclassified now, so those are judged first.
+    """
+    while (errors := (sample.credit < 1).sum()) < _SCREENED and len(sample.credit) < MOST_COMPARED:
+        if errors < LEAST_GAIN * (len(sample.credit) - 64) or not sample.grow():
+            break
+    feeds = usual_feeds(sample.problem.model.connection, sample.problem.images.layout.chw[0])
+    trials = [_Trial(words, feed, np.full(MOST_IMAGES, np.nan)) for words, feed in feeds]
+    if not _could_win(sample.credit, np.ones_like(sample.credit)) and errors < _SCREENED:
+        return []
+
+    wrong, right = np.flatnonzero(sample.credit < 1), np.flatnonzero(sample.credit == 1)
+    for start, stop in ((0, 2), (2, 5), (5, 9), (9, _SCREENED)):
+        sample.judge(trials, np.append(wrong[start:stop], right[start : min(stop, start + 2)]))
+        trials = [t for t in trials if _evidence(sample.credit, t.credit) > _HOPELESS]
+    if trials:
+        sample.grow(max(0, MOST_COMPARED - len(sample.credit)))
+    own = sample.credit
+    order = np.argsort(own == 1, kind="stable")
+    for places in np.split(order, range(LEAST_FOR_CHANCE, len(order), LEAST_FOR_CHANCE)):
+        if trials:
+            sample.judge(trials, places[np.isnan(trials[0].credit[places])])
+        trials = [t for t in trials if _could_win(own, np.nan_to_num(t.credit[: len(own)], nan=1))]
+    return trials
+
+
+def _evidence(own: HostArray, credit: HostArray) -> float:
+    credit = credit[: len(own)]
+    wrong, right = (own < 1) & ~np.isnan(credit), (own == 1) & ~np.isnan(credit)
+    mending = np.where(credit > own, _MENDED, _NOT_MENDED)[wrong].sum()
+    return float(mending + min(0, np.where(credit == 1, _KEPT, _SPOILED)[right].sum()))
+
+
+def _could_win(own: HostArray, credit: HostArray) -> bool:
+    """Apply the exact one-sided sign test to the images on which the two differ."""
+    gains, losses = int((credit > own).sum()), int((credit < own).sum())
+    if gains - losses < LEAST_GAIN * len(own):
+        return False
+    risk = sum(math.comb(gains + losses, k) for k in range(losses + 1)) / 2 ** (gains + losses)
+    return bool(risk <= (0.02 if gains - losses >= len(own) / 2 else 0.01))

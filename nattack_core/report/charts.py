@@ -1,4 +1,4 @@
-"""The page's two charts, as coordinates from 0 to 1 for its template to draw."""
+"""The page's two charts are coordinates from 0 to 1, which its template draws."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def by_queries(result: Result) -> Chart:
             points += [(math.log10(queries) / span, y) for y in (points[-1][1], share)]
     ticks = [(power / span, f"{10**power:,}") for power in range(int(span * 0.85) + 1)]
     ticks = [*ticks[:: 1 + len(ticks) // 6], (1, f"{spent[-1]:,.0f}")]
-    return Chart("queries an image", "broken, of those classified correctly", ticks, points)
+    return Chart("queries per image", "broken by queries", ticks, points)
 
 
 def by_radius(result: Result) -> Chart:

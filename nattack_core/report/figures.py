@@ -1,4 +1,4 @@
-"""Figures, drawn without pyplot so that no window or global state is involved."""
+"""Figures are drawn without pyplot so that no window or global state is involved."""
 
 from __future__ import annotations
 
@@ -13,9 +13,8 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 from nattack_core.kernels.device import HostArray
 from nattack_core.report.statistics import success_curve
 
-type Curves = Mapping[
-    str, HostArray
-]  # by name, sorted queries to success; infinite where there was none
+# A curve holds the sorted queries to success, which are infinite where there was none.
+type Curves = Mapping[str, HostArray]
 
 
 def draw_success(axes: Axes, curves: Curves, budget: int) -> None:
@@ -25,7 +24,7 @@ def draw_success(axes: Axes, curves: Curves, budget: int) -> None:
         xscale="log",
         xlim=(1, max(budget, 2)),
         ylim=(0, 1.02),
-        xlabel="queries an image",
+        xlabel="queries per image",
         ylabel="broken",
     )
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -36,7 +35,7 @@ def draw_success(axes: Axes, curves: Curves, budget: int) -> None:
 
 
 def save_success_curves(path: Path, panels: Mapping[str, tuple[Curves, int]]) -> None:
-    """One panel for each title, from its curves and their budget."""
+    """Draw one panel for each title, from its curves and their budget."""
     columns = min(4, len(panels))
     rows, scale = -(-len(panels) // columns), 2 if len(panels) == 1 else 1
     figure = Figure((3.3 * columns * scale, 2.5 * rows * scale), dpi=100, layout="constrained")

@@ -1,7 +1,8 @@
-"""report.html, and a Result in a notebook. The templates escape every value."""
+"""A Result is shown in report.html, or in a notebook. The templates escape every value."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from markupsafe import escape
 from nattack_core.report import charts, gallery, words
 from nattack_core.report.statistics import interval
 from nattack_core.results.result import Result
-from nattack_core.results.status import STANDING, Status
+from nattack_core.results.status import STANDING, Finder, Status
 
 _LONGEST_NAME = 60
 # With the gallery's limit, these keep any page under 5 MB.
@@ -35,12 +36,19 @@ def render_summary(result: Result) -> str:
     return _templates().get_template("summary.html").render(_common(result, samples=3))
 
 
-def render_report(result: Result, provenance: Mapping[str, str], command: str) -> str:
-    total, classes = len(result.status), np.unique(result.labels)
+def render_report(result: Result, provenance: Mapping[str, str], inputs: str, verifying: str, command: str) -> str:
+    total, tags = len(result.status), result.labels.ndim > 1
+    classes = np.flatnonzero(result.labels.any(axis=0)) if tags else np.unique(result.labels)
     return _templates().get_template("report.html").render(
         _common(result, samples=12),
         finding=words.finding(result),
+        gate=words.gate(result),
         trend=words.trend(result),
+        check=words.gradient_check(result),
+        share=words.share_name(result).capitalize(),
+        meaning=words.radius_meaning(result),
+        inputs=inputs,
+        verifying=verifying,
         figures=list(_figures(result)),
         counts={status.replace("_", " "): result.count(status) for status in Status},
         radii=[_radius_row(other) for other in result.by_radius.values()],
@@ -71,7 +79,9 @@ def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:20]}…{name[21 - _LONGEST_NAME :]}"
 
 
-def _class_name(result: Result, number: int) -> str:
+def _class_name(result: Result, number: Any) -> str:
+    if np.ndim(number):  # a row of tags
+        return _short(", ".join(_class_name(result, tag) for tag in np.flatnonzero(number)) or "none")
     return _short(result.class_names[number]) if result.class_names else str(number)
 
 
@@ -85,7 +95,7 @@ def _robust_span(result: Result) -> str:
 
 
 def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
-    """Title, value and interval."""
+    """Yield the title, the value and the interval of each main figure."""
     right, broken = int(result.clean_correct.sum()), int(result.success.sum())
     if result.labelled:
         yield (
@@ -94,7 +104,12 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
             _span(right, right, len(result.status)),
         )
     if result.robust_accuracy_range:
-        yield "Robust accuracy, an upper bound", words.robust_accuracy(result), _robust_span(result)
+        share, black_box = words.share_name(result).capitalize(), words.black_box_figure(result)
+        against = " against an attacker who has the file" if black_box else ""
+        yield f"{share}{against}, an upper bound", words.robust_accuracy(result), _robust_span(result)
+        if black_box and result.black_box_status is not None:
+            span = _robust_span(dataclasses.replace(result, status=result.black_box_status))
+            yield f"{share} against an attacker who can only query", black_box, span
     if right:
         yield "Success rate", f"{result.success_rate:.1%}", _span(broken, broken, right)
 
@@ -113,10 +128,11 @@ def _radius_row(result: Result) -> list[str]:
 
 
 def _class_row(result: Result, number: int) -> list[Any]:
-    members = result.labels == number
+    members = result.labels[:, number] > 0 if result.labels.ndim > 1 else result.labels == number
     status, queries = result.status[members], result.queries[members]
     counts = [int((status == name).sum()) for name in Status]
-    median = f"{np.median(queries[status == Status.BROKEN]):,.0f}" if counts[0] else ""
+    queries = queries[result.found_by[members] == Finder.QUERIES]
+    median = f"{np.median(queries):,.0f}" if len(queries) else ""
     standing = [f"{counts[1] / len(status):.1%}"] if result.robust_accuracy_range else []
     return [_class_name(result, number), len(status), *counts, *standing, median]
 
@@ -127,7 +143,8 @@ def _class_columns(result: Result) -> dict[str, list[int]]:
 
 
 def _image_rows(result: Result) -> Iterator[list[Any]]:
-    columns = (c.tolist() for c in (result.status, result.reason, result.queries, result.distance))
+    notes = np.where(result.found_by == Finder.GRADIENTS, "by gradients", result.reason)
+    columns = (c.tolist() for c in (result.status, notes, result.queries, result.distance))
     rows = zip(*columns, *_class_columns(result).values(), strict=True)
     for index, (status, reason, queries, distance, *classes) in enumerate(rows):
         yield [
@@ -141,7 +158,7 @@ def _image_rows(result: Result) -> Iterator[list[Any]]:
 
 
 def _table(rows: Iterable[list[Any]], most_bytes: int) -> list[str]:
-    """As many rows as fit, as escaped HTML. A template would be several times slower."""
+    """Return as many rows as fit, as escaped HTML. A template would be several times slower."""
     lines = []
     for cells in rows:
         line = "<tr><td>" + "<td>".join(

@@ -22,14 +22,18 @@ class Columns:
     queries: HostArray = field(metadata={"dtype": np.int64, "default": 0})
     distance: HostArray = field(metadata={"dtype": np.float64, "default": 0})
     margin: HostArray = field(metadata={"dtype": np.float32, "default": 0})
+    gradient_steps: HostArray = field(metadata={"dtype": np.int64, "default": 0})
 
 
 COLUMNS = {column.name: column.metadata for column in fields(Columns)}
 
 
-def new_records(*shape: int) -> HostArray:
-    columns = [(name, column["dtype"]) for name, column in COLUMNS.items()]
-    records = np.zeros(shape, [("image", np.int64), ("label", np.int64), *columns])
+def new_records(*shape: int, tags: tuple[int, ...] = ()) -> HostArray:
+    """`tags` is the shape of a label, for a model that has tags."""
+    types = {"image": np.int64, "label": np.int64, **{k: c["dtype"] for k, c in COLUMNS.items()}}
+    if tags:
+        types |= dict.fromkeys(("label", "predicted"), (np.int8, tags))
+    records = np.zeros(shape, list(types.items()))
     for name, column in COLUMNS.items():
         records[name] = column["default"]
     return records
@@ -41,10 +45,10 @@ def to_lists(records: HostArray) -> dict[str, list[Any]]:
     return {name: [v if v == v else None for v in records[name].tolist()] for name in names}
 
 
-def from_lists(lists: dict[str, list[Any]]) -> HostArray:
-    records = new_records(len(lists["image"]))
+def from_lists(lists: dict[str, list[Any]], tags: tuple[int, ...] = ()) -> HostArray:
+    records = new_records(len(lists["image"]), tags=tags)
     for name in {"image", "label", "status", *(lists.keys() & COLUMNS.keys())}:
-        records[name] = np.array(lists[name], records.dtype[name].base)
+        records[name] = np.array(lists[name], records.dtype[name].base).reshape(records[name].shape)
     return records
 
 

@@ -1,7 +1,8 @@
-"""What an attack returns."""
+"""An attack returns a Result."""
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +11,35 @@ import numpy as np
 
 from nattack_core.kernels.device import HostArray
 from nattack_core.results.record import Columns
-from nattack_core.results.status import STANDING, Status
+from nattack_core.results.status import STANDING, Finder, Status, finders
 from nattack_core.strategies.starts.prior import Prior
+
+GATE_QUERIES = 1000  # per image; a gate cannot pass on a shorter search
+_MASKING = 0.2  # the share of a sample that gradients may miss
 
 
 @dataclass(frozen=True)
 class Samples:
-    """A few broken images to show, as NCHW rows on the host."""
+    """These are a few broken images to show, as NCHW rows on the host."""
 
     indices: HostArray
     clean: HostArray
     examples: HostArray
+
+
+@dataclass(frozen=True)
+class GradientCheck:
+    """This says whether the gradient check ran, and whether its failures mean anything."""
+
+    failure: str | None  # why it did not run
+    survivors: int = 0  # of the search
+    useless: int = 0  # survivors that had only zero or NaN gradients
+    sampled: int = 0  # images that queries broke, on which gradients were tried as well
+    missed: int = 0  # of those
+
+    @property
+    def masking(self) -> bool:
+        return self.missed > _MASKING * self.sampled or self.useless > _MASKING * self.survivors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +64,9 @@ class Result(Columns):
     prior: Prior | None
     class_names: dict[int, str] | None
     samples: Samples | None
+    black_box_status: HostArray | None  # before the gradient check; None if no queries searched
+    gradient_check: GradientCheck | None
+    fail_under: float | None
     smaller: tuple[Result, ...] = ()  # at the run's other radii, the smallest first
 
     @property
@@ -53,18 +75,27 @@ class Result(Columns):
 
     @property
     def by_radius(self) -> dict[float, Result]:
-        """The result at each radius asked for, the smallest first. The last is this one."""
+        """Return the result at each radius asked for, the smallest first. The last is this one."""
         return {result.eps: result for result in (*self.smaller, self)}
 
     @property
     def success(self) -> HostArray:
         return np.asarray(self.status == Status.BROKEN)
 
+    @functools.cached_property
+    def found_by(self) -> HostArray:
+        return finders(self.status, self.black_box_status == Status.BROKEN)
+
+    @property
+    def by_queries(self) -> bool:
+        """Say whether a black-box search ran."""
+        return self.black_box_status is not None
+
     @property
     def queries_to_success(self) -> HostArray:
-        """Sorted, over the images that were right to begin with; infinite where not broken."""
-        counts: HostArray = np.where(self.success, self.queries, np.inf)[self.clean_correct]
-        return np.sort(counts)
+        """Return sorted counts for the images that were right; infinite where queries failed."""
+        counts: HostArray = np.where(self.found_by == Finder.QUERIES, self.queries, np.inf)
+        return np.sort(counts[self.clean_correct])
 
     @property
     def clean_accuracy(self) -> float:
@@ -72,24 +103,41 @@ class Result(Columns):
 
     @property
     def success_rate(self) -> float | None:
-        """Broken, of the images that were right to begin with; None if none was."""
+        """Return the share broken of the images that were right, or None if none was."""
         return self._share_of_correct(self.success)
 
     @property
     def single_draw_rate(self) -> float | None:
-        """The paper's measure for a randomised model: fooled in any one evaluation. Else None."""
+        """Return the paper's measure for a randomised model, by which one fooled draw counts."""
         return self._share_of_correct(self.margin < 0) if self.randomised else None
 
     @property
     def robust_accuracy(self) -> float | None:
-        """Not broken, of all images; None for a targeted run. A stronger search may lower it."""
+        """Return the share not broken of all images, or None for a targeted run."""
         return (
             None if self.targets is not None else float((self.status == Status.NOT_BROKEN).mean())
         )
 
     @property
+    def black_box_robust_accuracy(self) -> float | None:
+        if self.black_box_status is None or self.robust_accuracy is None:
+            return None
+        return float((self.black_box_status == Status.NOT_BROKEN).mean())
+
+    @property
+    def gate(self) -> dict[str, Any] | None:
+        """Return the verdict of --fail-under. It may fail after any search, but not pass."""
+        if self.fail_under is None:
+            return None
+        check, high_enough = self.gradient_check, (self.robust_accuracy or 0) >= self.fail_under
+        real = not self.by_queries or self.max_queries >= GATE_QUERIES
+        real |= check is not None and not (check.failure or check.masking)
+        doubt = {"undecided": True} if high_enough and not real else {}
+        return {"fail_under": self.fail_under, "passed": high_enough and real, **doubt}
+
+    @property
     def robust_accuracy_range(self) -> tuple[float, float] | None:
-        """`robust_accuracy` with inconclusive images counted against the model, then for it."""
+        """Return `robust_accuracy` with inconclusive images counted against the model, then for it."""
         if self.robust_accuracy is None:
             return None
         standing = np.isin(self.status, STANDING)
@@ -102,20 +150,25 @@ class Result(Columns):
         return float(chosen[self.clean_correct].mean()) if self.clean_correct.any() else None
 
     def summary(self) -> dict[str, Any]:
-        """The totals and settings, ready for JSON."""
+        """Return the totals and settings, ready for JSON."""
         shown = (
             "clean_accuracy", "success_rate", "robust_accuracy", "robust_accuracy_range",
-            "single_draw_rate", "total_queries", "norm", "eps", "effective_eps", "strategy",
-            "max_queries", "seed", "device", "scores", "randomised", "labelled",
+            "black_box_robust_accuracy", "single_draw_rate", "total_queries", "norm", "eps", "effective_eps", "strategy",
+            "max_queries", "seed", "device", "scores", "randomised", "labelled", "gate",
         )  # fmt: skip
+        check = self.gradient_check
         summary = {
             "images": len(self.status),
             **{status.value: self.count(status) for status in Status},
             "inconclusive_reasons": dict(Counter(self.reason[self.reason != ""].tolist())),
             **{name: getattr(self, name) for name in shown},
+            "found_by": {by.value: int((self.found_by == by).sum()) for by in Finder},
+            "gradient_steps": int(self.gradient_steps.sum()),
+            "gradient_check": check and {**vars(check), "ran": not check.failure, "masking": check.masking},
         }
         if self.smaller:
             varying = "eps", "effective_eps", *map(str, Status), *shown[1:4]
             points = [*(result.summary() for result in self.smaller), summary]
+            varying += ("black_box_robust_accuracy",) * (check is not None)
             summary["curve"] = [{name: point[name] for name in varying} for point in points]
         return summary

@@ -2,6 +2,10 @@
 
 import enum
 
+import numpy as np
+
+from nattack_core.kernels.device import HostArray
+
 
 class Status(enum.StrEnum):
     BROKEN = "broken"
@@ -18,7 +22,21 @@ class Reason(enum.StrEnum):
     TIE = "tied top scores"
     CLOSE = "clean image too close to call"
     UNSEARCHED = "no queries left for a search"
+    NO_GRADIENT = "zero or NaN gradients"
+
+
+class Finder(enum.StrEnum):
+    """A finder says which kind of search found an example."""
+
+    QUERIES = "queries"
+    GRADIENTS = "gradients"
 
 
 OPEN = ""  # in place of a status, while an image is undecided
 STANDING = (Status.NOT_BROKEN, Status.INCONCLUSIVE)
+
+
+def finders(status: HostArray, by_queries: HostArray | bool) -> HostArray:
+    """Return the Finder of each broken image, and an empty string for the rest."""
+    finder = np.where(by_queries, Finder.QUERIES, Finder.GRADIENTS)
+    return np.where(status == Status.BROKEN, finder, "")

@@ -1,4 +1,4 @@
-"""Take a run from wherever its state stands to its end, one radius after another."""
+"""A driver takes a run from wherever its state stands to its end, one radius after another."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nattack_core.engine.confirmation import TurnedOutRandomError
+from nattack_core import strategies
+from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.problem import Problem
@@ -29,6 +30,7 @@ class RunDriver:
     state: RunState
     examples: Sequence[Examples]
     executor: Executor
+    checking: bool  # whether gradients check what the search leaves
     progress: bool | None
 
     def run(self) -> None:
@@ -48,35 +50,55 @@ class RunDriver:
 
     def _all_radii(self, spent: HostArray | int) -> None:
         problem, state, job = self.problem, self.state, self.job.fitted_to(self.problem)
-        state.begin(job.budget, job.strategy.name, problem.model.traits.randomised)
+        state.begin(job.budget, job.strategy.name, problem.model.traits.randomised, self.checking)
         self._one_radius(0, dataclasses.replace(job, spent=spent))
-        problem.goal.labels[:] = problem.goal.classes.columns(
-            state.records[0]["label"], "the labels"
-        )
+        problem.goal.labels[:] = problem.goal.from_numbers(state.records[0]["label"])
         for level, region in list(enumerate(self.regions))[1:]:
             self._one_radius(level, dataclasses.replace(job, region=region, known_right=True))
+        if self.checking:
+            self._check(job)
 
-    def _one_radius(self, level: int, job: Job) -> None:
+    def _check(self, search: Job) -> None:
+        """Try gradients on what the search left. The backward graph is built only if it is needed."""
+        state, levels = self.state, range(len(self.regions))
+        if not any(len(state.unchecked(level)) for level in levels):
+            return
+        state.note_check_failure(self.problem.model.backward_failure())
+        job = dataclasses.replace(
+            search, strategy=strategies.resolve("gradient"), prior=None, init=None, known_right=True
+        ).fitted_to(self.problem)
+        for level in () if state.check_failure else levels:
+            self._one_radius(level, dataclasses.replace(job, region=self.regions[level]), check=True)
+
+    def _one_radius(self, level: int, job: Job, *, check: bool = False) -> None:
         """When the engine's own arrays do not fit, what is unfinished starts again in fewer slots."""
         while True:
             try:
-                return self._attempt(level, job)
+                return self._attempt(level, job, check)
             except MemoryError:
                 if (rows := min(job.step_rows(self.problem), len(job.images)) // 2) == 0:
                     raise
                 job = dataclasses.replace(job, most_rows=rows)
 
-    def _attempt(self, level: int, job: Job) -> None:
-        state, images = self.state, self.state.open_images(level)
-        # Each radius has its own pilot: what works at a large one misleads at a small one.
-        job = dataclasses.replace(job, images=images, prior=job.prior or state.prior(level))
-        job = job.with_pilot(self.problem, state.reached(level))
-        if not len(images) and not len(job.pilot):
+    def _attempt(self, level: int, job: Job, check: bool) -> None:
+        state = self.state
+        if check:
+            job = dataclasses.replace(job, images=state.unchecked(level))
+        else:  # each radius has its own pilot, since what works at a large one misleads at a small one
+            prior = job.prior or state.prior(level)
+            job = dataclasses.replace(job, images=state.open_images(level), prior=prior)
+            job = job.with_pilot(self.problem, state.reached(level))
+        if not len(job.images) and not len(job.pilot):
             return
-        with self._bar(level, len(images)) as show:
+        status = (state.checks if check else state.records)[level]["status"]
+        has_example = state.broken(level)
+        title = ["gradients"] * check + [f"radius {level + 1}"] * (len(self.regions) > 1)
+        with self._bar(", ".join(title), int((status != OPEN).sum()), len(job.images)) as show:
 
             def deliver(delivery: Delivery) -> None:
-                delivery.findings = _only_open(delivery.findings, state.records[level]["status"])
+                # The check leaves the search's examples as they are.
+                delivery.findings = _only_open(delivery.findings, status, has_example & check)
+                delivery.check = check
                 state.enter(level, delivery)
                 self.examples[level].keep(delivery.findings.examples)
                 show(len(delivery.findings.records))
@@ -84,7 +106,7 @@ class RunDriver:
             self.executor(self.problem, job, deliver)
 
     @contextlib.contextmanager
-    def _bar(self, level: int, count: int) -> Iterator[Callable[[int], None]]:
+    def _bar(self, title: str, done: int, count: int) -> Iterator[Callable[[int], None]]:
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
         if not (on_terminal if self.progress is None else self.progress):
             yield lambda _: None
@@ -92,8 +114,6 @@ class RunDriver:
         from tqdm import tqdm
 
         state = self.state
-        done = int((state.records[level]["status"] != OPEN).sum())
-        title = f"radius {level + 1} of {len(self.regions)}" if len(self.regions) > 1 else None
         with tqdm(total=done + count, initial=done, unit="image", desc=title, miniters=0) as bar:
 
             def show(more: int) -> None:
@@ -103,10 +123,11 @@ class RunDriver:
             yield show
 
 
-def _only_open(findings: Findings, status: HostArray) -> Findings:
+def _only_open(findings: Findings, status: HostArray, keeps_example: HostArray) -> Findings:
     """A pilot that runs again meets images that were decided before. Those verdicts stand."""
     records = findings.records[status[findings.records["image"]] == OPEN]
-    broken, examples = set(records["image"][records["status"] == Status.BROKEN].tolist()), []
+    wanted = (records["status"] == Status.BROKEN) & ~keeps_example[records["image"]]
+    broken, examples = set(records["image"][wanted].tolist()), []
     for images, rows in findings.examples:
         if len(kept := [at for at, image in enumerate(images.tolist()) if image in broken]):
             examples.append((images[kept], rows if len(kept) == len(images) else rows[kept]))

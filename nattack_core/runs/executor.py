@@ -1,12 +1,13 @@
-"""Run one job in this process, handing over what is found as it goes."""
+"""An executor runs one job, and hands over what is found as it goes. This one runs in process."""
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from nattack_core.engine.confirmation import TurnedOutRandomError
+from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.engine.loop import Engine
 from nattack_core.querying.problem import Problem
@@ -23,6 +24,7 @@ class Delivery:
     device: str
     prior: Prior | None = None  # once, when a pilot ends
     pilot_cut: bool = False  # the budget cut it short, so a larger one would learn another prior
+    check: bool = False  # the findings are those of the gradient check
 
 
 type Deliver = Callable[[Delivery], None]
@@ -50,6 +52,8 @@ def run_here(problem: Problem, job: Job, deliver: Deliver) -> None:
             hand_over(engine.slots.prior, bool((engine.tracker.remaining(job.pilot) <= 0).any()))
         follow(engine.run())
     except TurnedOutRandomError:
+        with contextlib.suppress(TurnedOutRandomError):  # a model that changed also answers in two ways
+            problem.model.require_unchanged()
         raise TurnedOutRandomError(problem.keys, engine.tracker.queries) from None
     finally:
         hand_over()

@@ -1,4 +1,4 @@
-"""From a finished state to its Result."""
+"""A finished state is turned into a Result."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def outcome(
     class_names: Sequence[str] | None,
     given_prior: Prior | None,
 ) -> Result:
-    setup, results = state.setup, []
+    setup, check, results = state.setup, state.gradient_check(), []
     for level, kept in enumerate(examples):
         table, prior = state.table(level), given_prior or state.prior(level)
         columns: dict[str, Any] = {name: table[name].copy() for name in COLUMNS}
@@ -54,18 +54,21 @@ def outcome(
             randomised=state.randomised,
             labelled=setup.labelled,
             prior=prior and prior.final(),
+            black_box_status=state.searched(level)["status"] if setup.by_queries else None,
+            gradient_check=check,
+            fail_under=None if level else state.fail_under,
         )
         results.append(result)
     return dataclasses.replace(results[0], smaller=tuple(results[:0:-1]))
 
 
 def _samples(table: HostArray, images: Images, examples: Examples) -> Samples | None:
-    """The first example of each class, then further ones."""
+    """Choose the first example of each class, then further ones."""
     broken = np.flatnonzero(table["status"] == Status.BROKEN)
     if not len(broken):
         return None
     later = np.ones(len(broken), bool)
-    later[np.unique(table["label"][broken], return_index=True)[1]] = False
+    later[np.unique(table["label"][broken], axis=0, return_index=True)[1]] = False
     count = np.clip(_SAMPLE_VALUES // math.prod(images.layout.item), 1, _SAMPLES)
     chosen = np.sort(broken[later.argsort(kind="stable")[:count]])
     return Samples(chosen, images.read(chosen, CPU), examples.rows(chosen))

@@ -1,4 +1,4 @@
-"""The settings that define a run, as they are stored, and whether two runs are the same."""
+"""A setup holds the settings that define a run, and says whether two runs are the same."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ import numpy as np
 from nattack_core.adapters.data.layout import Layout
 from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
-from nattack_core.querying.probing import ModelTraits
+from nattack_core.querying.counted_model import CountedModel
+from nattack_core.request import Request
+from nattack_core.querying.outputs import OutputKind
 from nattack_core.querying.problem import Problem
 from nattack_core.threat.region import Region
 
@@ -39,9 +41,15 @@ class Setup:
     images: dict[str, Any]
     model: dict[str, Any]
     sha256: dict[str, str] = dataclasses.field(default_factory=dict)  # only if the run is saved
+    returns: str = "auto"
+    threshold: float = 0.5
+    tags: bool = False
+    trust_preprocessing: bool = False
+    by_queries: bool = True  # False if the search uses gradients
 
     @classmethod
-    def of(cls, problem: Problem, job: Job, regions: Sequence[Region], run: Path | None) -> Setup:
+    def of(cls, request: Request, problem: Problem, job: Job, regions: Sequence[Region]) -> Setup:
+        run = None if request.run_dir is None else Path(request.run_dir)
         images, strategy = problem.images, job.strategy
         defaults = {
             f.name: f.default for f in getattr(strategy, "__dataclass_fields__", {}).values()
@@ -63,16 +71,25 @@ class Setup:
                 "item": list(images.layout.item),
                 "shape": list(images.shape),
                 "dtype": images.dtype.name,
+                "framing": _as_json({"resize": request.resize, "crop": request.crop}),
             },
-            model={**problem.model.source.record(run), **_traits(problem.model.traits)},
+            model={**problem.model.source.record(run), **_traits(problem.model)},
+            returns=problem.model.reading.returns,
+            by_queries=not strategy.needs_gradients,
+            threshold=request.threshold,
+            trust_preprocessing=bool(request.trust_preprocessing),
         )
 
     @property
     def layout(self) -> Layout:
         return Layout(self.images["layout"], self.images["count"], tuple(self.images["item"]))
 
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (len(self.classes),) if self.tags else ()
+
     def differences(self, given: Setup) -> Iterator[str]:
-        """How `given` departs from this run, in words."""
+        """Yield, in words, each way in which `given` departs from this run."""
         if self.sha256.get("model") != given.sha256.get("model") or _other_answers(self, given):
             yield "the model is another"
         for name in sorted({*self.sha256, *given.sha256} - {"model"}):
@@ -83,13 +100,14 @@ class Setup:
             yield f"{name} is {now[name]}, not {then[name]}"
 
     def _compared(self) -> dict[str, Any]:
-        own = {k: getattr(self, k) for k in ("eps", "norm", "strategy", "seed", "reject_class")}
+        names = "eps", "norm", "strategy", "seed", "reject_class", "threshold", "tags"
+        own = {name: getattr(self, name) for name in names}
         images = {f"the images' {k}": self.images[k] for k in ("layout", "item", "dtype")}
         return {**own, **images, **self.model.get("settings", {})}
 
 
 def sha256(arrays: Iterable[HostArray]) -> str:
-    """Of the arrays' values, end to end, in C order."""
+    """Hash the arrays' values, end to end, in C order."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
@@ -103,15 +121,20 @@ def _as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=plain))
 
 
-def _traits(traits: ModelTraits) -> dict[str, Any]:
+def _traits(model: CountedModel) -> dict[str, Any]:
+    traits = model.traits
     facts = {
-        "output_kind": traits.kind,
+        "output_kind": traits.reader.kind,
+        "first_class": traits.reader.first,
         "search_reads": traits.search_reads,
         "rows_interact": traits.rows_interact,
     }
-    if traits.probe_scores is None:
+    if not model.connection.opaque:
         return facts
-    draws = np.nan_to_num(traits.probe_scores[..., :_PROBE_CLASSES].astype(float))
+    logits = np.array([traits.reader.logits(answer) for answer in traits.answers], float)
+    if traits.reader.kind is OutputKind.DECISION:  # the first few classes would show nearly nothing
+        logits = logits.argmax(axis=2)[..., None].astype(float)
+    draws = np.nan_to_num(logits[..., :_PROBE_CLASSES])
     draws[np.abs(draws) > 1e9] = 0  # masked classes
     noise = math.sqrt(draws.var(axis=0).mean())
     return {**facts, "probe_scores": draws.mean(axis=0).tolist(), "probe_noise": noise}
@@ -122,7 +145,7 @@ def _other_answers(then: Setup, now: Setup) -> bool:
     if "probe_scores" not in then.model or "probe_scores" not in now.model:
         return False
     old, new = (np.array(setup.model["probe_scores"]) for setup in (then, now))
-    if then.classes != now.classes:
+    if then.classes != now.classes or old.shape != new.shape:
         return True
     allowed = 2e-3 * old.std() + 3 * max(then.model["probe_noise"], now.model["probe_noise"])
     same_probes = then.sha256["images"] == now.sha256["images"]

@@ -31,6 +31,7 @@ class Task:
     seed: int
     goal: Goal
     randomised: bool
+    noise: float = 0.0  # the standard deviation of a logit between evaluations of one image
 
     @property
     def size(self) -> int:
@@ -38,7 +39,7 @@ class Task:
 
     @property
     def class_count(self) -> int:
-        return self.goal.classes.count
+        return self.goal.class_count
 
     @property
     def pixel_radius(self) -> float:
@@ -123,9 +124,11 @@ class Answer:
     margins: Array  # negative means fooled
     host_margins: HostArray
     host_losses: HostArray  # the margins, or for a target its cross-entropy
+    gradients: Array = None  # of each row's objective, in pixel units, for a strategy that needs them
 
     def rows(self, chosen: slice) -> Answer:
-        return Answer(*(part[chosen] for part in vars(self).values()))
+        parts: list[Any] = [None if part is None else part[chosen] for part in vars(self).values()]
+        return Answer(*parts)
 
 
 class Strategy[State](ABC):
@@ -137,6 +140,7 @@ class Strategy[State](ABC):
 
     default_budget: ClassVar[int] = 10_000
     needs_scores: ClassVar[bool] = True  # False if it works from the predicted class alone
+    needs_gradients: ClassVar[bool] = False  # if True, it has `objectives`, and spends no queries
     takes_init: ClassVar[bool] = False  # whether `start` uses `Slots.offset`
 
     def __post_init__(self) -> None:
@@ -187,6 +191,14 @@ class Strategy[State](ABC):
         May return a host mask of probe rows, which are only clipped to [0, 1] and cannot win. The
         budget may cut a population short, to its first rows.
         """
+
+    def objectives(self, state: State, slots: Slots, batch: Batch) -> HostArray:
+        """Return (rows, classes) weights of the logits, whose sum is to be differentiated."""
+        raise NotImplementedError
+
+    def exhausted(self, state: State, slots: Slots, live: HostArray) -> HostArray:
+        """Return a mask of the slots whose search has nothing left to try, whatever its budget."""
+        return np.zeros(len(live), bool)
 
     @abstractmethod
     def tell(self, state: State, slots: Slots, batch: Batch, answer: Answer) -> None:

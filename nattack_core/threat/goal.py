@@ -36,12 +36,29 @@ class Goal:
         """Return the class that an example must beat as well as the anchor."""
         return self.reject
 
+    @property
+    def class_count(self) -> int:
+        """Return the number of classes that a strategy sees."""
+        return self.classes.count
+
+    def as_classes(self, logits: Array, images: HostArray) -> Array:
+        """Return the model's logits as those of the classes that a strategy sees."""
+        return logits
+
+    def pull_back(self, weights: HostArray, images: HostArray) -> HostArray:
+        """Turn weights of those classes into weights of the model's logits."""
+        return weights
+
     def margins(self, scores: HostArray, images: HostArray) -> HostArray:
         """Return how far each row is from success for its image; negative means fooled."""
         return margins(scores, self.anchors[images], self.targeted, self.reject)
 
     def margins_and_losses(self, scores: Array, images: HostArray) -> Array:
+        """The scores are those that `as_classes` returns."""
         return margins_and_losses(scores, self.anchors[images], self.targeted, self.reject)
+
+    def reached_by(self, decisions: HostArray, images: HostArray) -> HostArray:
+        return np.asarray((decisions != self.labels[images]) & (decisions != self.reject))
 
     def standing(self, scores: HostArray, images: HostArray) -> HostArray:
         """Return 1 where a row is right, -1 where it is strictly wrong, 0 for a lost tie, or NaN."""
@@ -49,7 +66,35 @@ class Goal:
         lead = np.sign(margins(scores, labels, False, None))
         return np.asarray(np.where((lead == 0) & (scores.argmax(axis=1) == labels), 1, lead))
 
+    def credit(self, scores: HostArray, images: HostArray) -> HostArray:
+        """Return the share of each image's label that its row gets right."""
+        return np.asarray(self.standing(scores, images) > 0, float)
+
+    @property
+    def chance(self) -> float | None:
+        """Return the accuracy of a blind guess, where that is known."""
+        return 1 / (self.classes.count - (self.reject is not None))
+
+    def predictions(self, scores: HostArray) -> HostArray:
+        """Return the answer that each row of logits, or of summed votes, stands for."""
+        return np.asarray(scores.argmax(axis=1))
+
+    def votes(self, scores: HostArray) -> HostArray:
+        return np.asarray(np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None])
+
+    def unnamed(self, images: HostArray) -> HostArray:
+        """Return a mask of the images whose label is yet to be adopted from the model."""
+        return np.asarray((self.labels[images] < 0).any(axis=tuple(range(1, self.labels.ndim))))
+
+    def to_numbers(self, answers: HostArray) -> HostArray:
+        """Return answers as users see them."""
+        return np.asarray(self.classes.numbers[answers])
+
+    def from_numbers(self, numbers: HostArray) -> HostArray:
+        return self.classes.columns(numbers, "the labels")
+
     def best_class(self, scores: HostArray) -> HostArray:
+        """Return `predictions`, but never the rejecting class."""
         real = np.arange(scores.shape[1]) != self.reject
         return np.asarray(np.where(real, scores, -np.inf).argmax(axis=1))
 
@@ -64,7 +109,7 @@ class Goal:
 
     def given(self) -> dict[str, HostArray]:
         """Return the class numbers that the user gave, by the name of their argument."""
-        return {"labels": self.classes.numbers[self.labels]} if self.labelled else {}
+        return {"labels": self.to_numbers(self.labels)} if self.labelled else {}
 
     def record(self) -> dict[str, Any]:
         """Describe the goal for the settings of a run."""
@@ -96,6 +141,10 @@ class TargetedGoal(Goal):
     @override
     def ally(self) -> None:
         return None
+
+    @override
+    def reached_by(self, decisions: HostArray, images: HostArray) -> HostArray:
+        return np.asarray(decisions == self.targets[images])
 
     @override
     def unreachable(self, images: HostArray) -> HostArray:

@@ -1,4 +1,4 @@
-"""Spread a job over a Dask cluster, in shards of a few seconds. Dask does the scheduling."""
+"""A job is spread over a Dask cluster, in shards of a few seconds. Dask does the scheduling."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _CONNECT_SECONDS, _WORKER_SECONDS = 10, 120
 
 
 class Cluster(contextlib.ExitStack):
-    """A Executor. Entering it connects, and leaving it closes only what it opened."""
+    """A cluster is an Executor. Entering it connects, and leaving it closes only what it opened."""
 
     def __init__(self, request: Request) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Cluster(contextlib.ExitStack):
         self._connect(self.enter_context(local))
 
     def _threads(self) -> tuple[int, dict[str, int]]:
-        """All the workers' threads, and for each worker those on its machine."""
+        """Return the number of all the workers' threads, and for each worker those on its machine."""
         try:
             self._client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError:
@@ -163,7 +163,7 @@ class Cluster(contextlib.ExitStack):
 
 
 class _Opaque:
-    """Hides a value from Dask, which would otherwise take dataclasses apart."""
+    """This hides a value from Dask, which would otherwise take dataclasses apart."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

@@ -1,4 +1,4 @@
-"""What a worker is sent, and what it does with it. No disk is shared."""
+"""A worker is sent the model and a shard of the images, and attacks those. No disk is shared."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from nattack_core.adapters.data.arrays import adopt, converter_to
 from nattack_core.adapters.data.images import Images
-from nattack_core.engine.confirmation import TurnedOutRandomError
+from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray, NoGpuError, cores, device_of, gpu, to_host
@@ -26,11 +26,12 @@ from nattack_core.runs.versions import own_version
 
 
 class SharedInputs:
-    """The model and all else that a run's shards have in common. It opens once a worker thread."""
+    """This holds all that a run's shards have in common. The model opens once per worker thread."""
 
     def __init__(self, problem: Problem, request: Request) -> None:
         images, self.version = problem.images, own_version()
         self.device, self.batch_size = request.device, request.batch_size
+        self.reading = problem.model.reading
         self.shares_gpus = request.workers is not None and request.model.placeable
         self.layout, self.dtype, self.unpack = images.layout, images.dtype, request.model.packed()
         # These are in the user's type of array, which is what a callable takes.
@@ -56,7 +57,7 @@ class SharedInputs:
             folder = tempfile.TemporaryDirectory(prefix="nattack-", dir=_worker().local_directory)
             source = self.unpack(Path(folder.name), threads)
             images = self.images(adopt(self.first_items, "the images"))
-            model = open_model(source, images, self._own_device(), self.batch_size)
+            model = open_model(source, images, self._own_device(), self.batch_size, self.reading)
             self._opened[thread] = model, folder
         return self._opened[thread][0]
 
@@ -78,7 +79,7 @@ def _worker() -> Any:
 
 
 class Shard:
-    """Some images of a job. Not a dataclass, which Dask would search for futures."""
+    """A shard holds some images of a job. It is no dataclass, which Dask would search for futures."""
 
     def __init__(
         self, problem: Problem, job: Job, keys: HostArray, threads: dict[str, int]
@@ -103,7 +104,7 @@ class Return:
 
 
 def attack_shard(shared: SharedInputs, job: Job, shard: Shard) -> Return:
-    """Runs on a worker. A job with a pilot runs only that."""
+    """This runs on a worker. A job with a pilot runs only that."""
     model = shared.model(max(1, cores() // shard.threads.get(_worker().address, 1)))
     if model.traits.randomised and not shard.randomised:
         return Return(turned_random=TurnedOutRandomError(shard.keys, shard.spent))

@@ -1,4 +1,4 @@
-"""Reading a run directory. docs/runs.md describes the format."""
+"""A run directory is read here. docs/run-format.md describes the format."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from nattack_core.runs.state import RunState
 from nattack_core.runs.storage.example_files import ExampleFiles
 from nattack_core.runs.storage.inputs import FILES
 from nattack_core.runs.storage.journal import Journal
-from nattack_core.runs.storage.provenance import provenance, repeating
+from nattack_core.runs.storage.provenance import inputs_in_words, provenance, repeating, verifying
 from nattack_core.strategies.starts.prior import Prior
 
 FORMAT = 1
@@ -42,7 +42,7 @@ class DamageError(InputError):
 
 
 def load_run(run_dir: str | os.PathLike[str]) -> Result:
-    """The Result of the finished run in this directory."""
+    """Return the Result of the finished run in this directory."""
     return Folder.finished(run_dir).result()
 
 
@@ -51,7 +51,7 @@ def file_sha256(path: Path) -> str | None:
 
 
 class Folder:
-    """A run directory, with its journal replayed into `state`."""
+    """A folder is a run directory whose journal has been replayed into `state`."""
 
     def __init__(self, path: str | os.PathLike[str], *, to_last_end: bool = False) -> None:
         self.path = Path(path)
@@ -72,7 +72,7 @@ class Folder:
 
     @classmethod
     def finished(cls, path: str | os.PathLike[str]) -> Folder:
-        """As the run stood when it last ended; a larger budget may have been begun since."""
+        """Return the run as it stood when it last ended; a larger budget may have been begun since."""
         folder = cls(path, to_last_end=True)
         if not folder.ended or folder.state.unfinished:
             left, count = folder.state.unfinished, folder.setup.layout.count
@@ -94,10 +94,16 @@ class Folder:
         for event in events:
             self.note(event)
             if event["event"] == "begin":
-                self.state.begin(event["max_queries"], event["strategy"], event["randomised"])
+                search = event["max_queries"], event["strategy"], event["randomised"]
+                self.state.begin(*search, event.get("gradients", False))
+            elif event["event"] == "backward":
+                self.state.note_check_failure(event["failure"])
+            elif event["event"] == "end":
+                self.state.fail_under = event.get("fail_under")
             elif event["event"] == "found":
-                records = from_lists(event["records"])
+                records = from_lists(event["records"], self.setup.label_shape)
                 delivery = Delivery(Findings(records, []), event["queries"], event["device"])
+                delivery.check = event.get("check", False)
                 if "pilot_cut" in event and (path := self.prior_path(event["level"])).is_file():
                     delivery.prior = Prior.load(path)
                     delivery.pilot_cut = event["pilot_cut"]
@@ -105,7 +111,7 @@ class Folder:
 
     @functools.cached_property
     def images(self) -> Images:
-        """The clean images, as the model saw them."""
+        """Return the clean images, as the model saw them."""
         facts, file = self.setup.images, self.path / "images.npy"
         rows, names = RowFile.of_npy(file), self.path / NAMES
         return Images(
@@ -140,12 +146,13 @@ class Folder:
         return outcome(self.state, self.images, examples, self.given, names, prior)
 
     def page(self, result: Result) -> bytes:
-        """report.html."""
+        """Return the content of report.html."""
         from nattack_core.report.page import render_report
 
         facts = provenance(self.setup, self.model, self.sittings)
         command = repeating(self.setup, self.model, result)
-        return render_report(result, facts, command).encode("utf-8", "backslashreplace")
+        page = render_report(result, facts, inputs_in_words(self.setup, self.model), verifying(self.model), command)
+        return page.encode("utf-8", "backslashreplace")
 
 
 def read_json(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""What a reader needs in order to repeat a saved run."""
+"""The report tells a reader what was run, and how to verify and repeat it."""
 
 from __future__ import annotations
 
@@ -31,6 +31,28 @@ def provenance(
     return facts
 
 
+def inputs_in_words(setup: Setup, model: StoredModel) -> str:
+    framing, (height, width) = setup.images.get("framing"), setup.layout.chw[1:]
+    steps = [
+        f"{step} {' × '.join(map(str, size)) if isinstance(size, list) else size}"
+        for step, size in zip(("resized to", "cropped to the central"), (framing or {}).values(), strict=False)
+        if size is not None
+    ]
+    framed = "This run did not record any resize or crop."
+    if framing is not None:
+        framed = f"The images were {' and '.join(steps) or 'neither resized nor cropped'}."
+    return (
+        f"{framed} {model.preprocessing} The saved examples are {height} × {width} pixels: feed them "
+        "to the model with that preprocessing, and without resizing or cropping them again."
+    )
+
+
+def verifying(model: StoredModel) -> str:
+    if model.arguments is not None:
+        return "nattack verify ."
+    return f"from nattack_core import verify_run\nprint(verify_run('.', {model.expression}))"
+
+
 def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
     """Return a command that reads the run's own copies, or Python if a command cannot say it."""
     name, tuned = setup.strategy["name"], setup.strategy["settings"]
@@ -40,13 +62,25 @@ def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
         "norm": setup.norm,
         "max_queries": result.max_queries,
         "seed": setup.seed,
-        **({} if setup.reject_class is None else {"reject_class": setup.reject_class}),
     }
-    if model.arguments is None or tuned:
-        search = f"{name.title().replace('-', '')}({as_keywords(tuned)})" if tuned else repr(name)
-        return (
-            f"attack({model.expression}, 'images.npy', {as_keywords(arguments)}, strategy={search})"
-        )
-    path, *settings = model.arguments
-    flags = as_flags({**arguments, "strategy": name})
-    return shlex.join(["nattack", "run", path, "images.npy", *flags, *settings])
+    usual = {"reject_class": None, "returns": "auto", "threshold": 0.5, "trust_preprocessing": False}
+    arguments |= {key: value for key in usual if (value := getattr(setup, key)) != usual[key]}
+    checked = result.gradient_check is not None
+    if checked != (name == "auto" and "model" in setup.sha256):
+        arguments["gradients"] = checked
+    if model.arguments is not None and not tuned:
+        path, *settings = model.arguments
+        flags = as_flags({**arguments, "strategy": name})
+        return shlex.join(["nattack", "run", path, "images.npy", *flags, *settings])
+    kind = model.expression.partition("(")[0]
+    lines, images = [f"from nattack_core import {'' if kind == 'model' else f'{kind}, '}attack"], "'images.npy'"
+    search = repr(name)
+    if tuned:
+        own = name.title().replace("-", "")
+        lines.append(f"from nattack_core.strategies.{name.replace('-', '_')} import {own}")
+        search = f"{own}({as_keywords(tuned)})"
+    if (module := model.array_module) != "numpy":
+        lines.insert(0, f"import numpy, {module}")
+        images = f"{module}.asarray(numpy.load({images}))"
+    call = f"attack({model.expression}, {images}, {as_keywords(arguments)}, strategy={search})"
+    return "\n".join([*lines, f"result = {call}"])

@@ -1,4 +1,4 @@
-"""Writing a run directory, so that a crash at any moment loses no saved result."""
+"""A run directory is written in such a way that a crash at any moment loses no saved result."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ def _write_json(path: Path, value: Any) -> None:
 
 
 class SavedRunState(RunState):
-    """A state whose every change reaches the journal first."""
+    """Every change of this state reaches the journal first."""
 
     def __init__(self, saved: Folder, problem: Problem) -> None:
         vars(self).update(vars(saved.state))
@@ -114,10 +114,17 @@ class SavedRunState(RunState):
         self._class_names = problem.goal.classes.names and list(problem.goal.classes.names)
         self._table_due = 0.0
         # Examples are not flushed one by one, so a power cut may have lost the latest.
-        for level, image in np.argwhere(self.records["status"] == Status.BROKEN).tolist():
+        for level, image in self._examples():
             name = saved.files.name(level, image)
             if folder.file_sha256(saved.path / name) != saved.hashes.get(name):
-                self.records["status"][level, image] = OPEN
+                self.checks["status"][level, image] = OPEN
+                if self.records["status"][level, image] == Status.BROKEN:
+                    self.records["status"][level, image] = OPEN
+        self._ended_under = self.fail_under
+
+    def _examples(self) -> list[list[int]]:
+        """Return the level and the image of each example."""
+        return list(np.argwhere([self.broken(k) for k in range(len(self.records))]).tolist())
 
     def _append(self, event: dict[str, Any]) -> None:
         with writing(self.folder.path):
@@ -125,22 +132,30 @@ class SavedRunState(RunState):
         self.folder.note(event)
 
     @override
-    def begin(self, budget: int, strategy: str, randomised: bool) -> None:
-        changed = (budget, randomised) != (self.budget, self.randomised)
-        if changed or self.unfinished:
+    def begin(self, budget: int, strategy: str, randomised: bool, checking: bool) -> None:
+        before = self.budget, self.randomised, self.checking
+        if (budget, randomised, checking) != before or self.unfinished:
             self._append({
                 "event": "begin",
                 "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
                 "max_queries": budget, "strategy": strategy, "randomised": randomised,
-                "class_names": self._class_names, "versions": versions(),
+                "gradients": checking, "class_names": self._class_names, "versions": versions(),
             })  # fmt: skip
-        super().begin(budget, strategy, randomised)
+        super().begin(budget, strategy, randomised, checking)
+
+    @override
+    def note_check_failure(self, failure: str | None) -> None:
+        if failure != self.check_failure:
+            self._append({"event": "backward", "failure": failure})
+        super().note_check_failure(failure)
 
     @override
     def enter(self, level: int, delivery: Delivery) -> None:
         path, files, records = self.folder.path, self.folder.files, delivery.findings.records
         event = {"event": "found", "level": level, "queries": delivery.rows_sent}
         event |= {"device": delivery.device, "records": to_lists(records), "sha256": (hashes := {})}
+        if delivery.check:
+            event["check"] = True
         with writing(path):
             (path / example_files.FOLDER).mkdir(exist_ok=True)
             for images, rows in delivery.findings.examples:
@@ -173,12 +188,11 @@ class SavedRunState(RunState):
     def end(self, result: Result) -> None:
         """Write the files that people read. Repeating a finished run restores only missing ones."""
         saved, path = self.folder, self.folder.path
-        if saved.ended and all(
+        if saved.ended and self.fail_under == self._ended_under and all(
             (path / n).exists() for n in (folder.TABLE, folder.SUMMARY, folder.REPORT)
         ):
             return
-        broken = np.argwhere(self.records["status"] == Status.BROKEN).tolist()
-        wanted = {saved.files.name(level, image) for level, image in broken}
+        wanted = {saved.files.name(level, image) for level, image in self._examples()}
         for name in os.listdir(path / example_files.FOLDER):  # left by a crash, or a voided verdict
             relative = f"{example_files.FOLDER}/{name}"
             if relative not in wanted and re.fullmatch(example_files.PATTERN, name):
@@ -187,7 +201,7 @@ class SavedRunState(RunState):
         _write_json(path / folder.SUMMARY, result.summary())
         write_report(saved, result)
         hashes = {name: folder.file_sha256(path / name) for name in (folder.SETUP, folder.REPORT)}
-        self._append({"event": "end", "sha256": hashes})
+        self._append({"event": "end", "sha256": hashes, "fail_under": self.fail_under})
 
 
 def write_report(saved: Folder, result: Result) -> Path:

@@ -1,4 +1,4 @@
-"""results.csv: a row for each decided image, in which names stay text."""
+"""results.csv has a row for each decided image, in which names stay text."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from typing import IO, Any
 import numpy as np
 
 from nattack_core.adapters.data.tables import read_table
-from nattack_core.results.status import OPEN, Status
+from nattack_core.results.status import OPEN, Status, finders
 from nattack_core.runs.storage.folder import TABLE, Folder
 
 
 def columns(saved: Folder) -> dict[str, list[Any]]:
-    setup, records = saved.setup, saved.state.records
-    shown = np.flatnonzero(records[0]["status"] != OPEN)
-    rows, names = records[0, shown], saved.images.names
+    setup, state, names = saved.setup, saved.state, saved.images.names
+    rows = state.table(0)
+    rows = rows[shown := np.flatnonzero(rows["status"] != OPEN)]
     given = {name: values[shown].tolist() for name, values in saved.given.items()}
     indices, blank = shown.tolist(), [""] * len(shown)
     table = {
@@ -29,16 +29,23 @@ def columns(saved: Folder) -> dict[str, list[Any]]:
         **{name: rows[name].tolist() for name in ("predicted", "queries", "distance")},
         "margin": [float(text) for text in rows["margin"].astype(str)],
     }
-    depths = (records["status"][:, shown] == Status.BROKEN).cumprod(axis=0).sum(axis=0).tolist()
+    depths = np.sum([state.broken(level)[shown] for level in range(len(setup.eps))], 0).tolist()
     table["example"] = [
         saved.files.name(0, i) if d else "" for i, d in zip(indices, depths, strict=True)
     ]
     if len(setup.eps) > 1:
         table["smallest_eps"] = [setup.eps[depth - 1] if depth else "" for depth in depths]
-    if class_names := saved.sittings[-1]["class_names"]:
-        named = dict(zip(setup.classes, map(_as_text, class_names), strict=True))
-        for name in ("label", "predicted"):
-            table[f"{name}_name"] = [named[number] for number in table[name]]
+    named = dict(zip(setup.classes, saved.sittings[-1]["class_names"] or (), strict=False))
+    for name in ("label", "predicted"):
+        sets = [np.flatnonzero(row).tolist() if setup.tags else [row] for row in table[name]]
+        if setup.tags:
+            table[name] = [f"[{' '.join(map(str, tags))}]" for tags in sets]
+        if named:
+            table[f"{name}_name"] = [_as_text("; ".join(named[n] for n in each)) for each in sets]
+    if rows["gradient_steps"].any():
+        by_queries = setup.by_queries & (state.records[0, shown]["status"] == Status.BROKEN)
+        table["found_by"] = finders(rows["status"], by_queries).tolist()
+        table["gradient_steps"] = rows["gradient_steps"].tolist()
     return table
 
 
@@ -51,7 +58,7 @@ def write(file: IO[bytes], saved: Folder) -> None:
 
 
 def differences(saved: Folder) -> Iterator[str]:
-    """Where the file departs from the journal. A spreadsheet may have saved it again."""
+    """Yield each way in which the file departs from the journal. A spreadsheet may have saved it again."""
     rows, wanted = [cells for _, cells in read_table(saved.path / TABLE)], columns(saved)
     start = next((at for at, row in enumerate(rows) if "status" in map(str.lower, row)), 0)
     header, *rows = rows[start:] or [[]]
@@ -81,10 +88,10 @@ def _same(cell: str, value: Any) -> bool:
 
 
 def _path_as_text(name: str) -> str:
-    """The same relative path, in a form that no spreadsheet takes for a formula."""
+    """Return the same relative path, in a form that no spreadsheet takes for a formula."""
     return name if name[0].isalnum() else f"./{name}"
 
 
 def _as_text(name: str) -> str:
     """A name that a spreadsheet might take for a formula, a number or a date gets an apostrophe."""
-    return name if name[:1].isalpha() else f"'{name}"
+    return name if name[:1].isalpha() or not name else f"'{name}"

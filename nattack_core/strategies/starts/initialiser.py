@@ -27,10 +27,10 @@ class Initialiser:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], shape: tuple[int, ...]) -> Initialiser:
-        """Tried on one grey image of this shape."""
+        """Load the file, and try it on one grey image of this shape."""
         try:
             loaded = cls(Path(path).read_bytes(), Path(path))
-            offsets = loaded._session(CPU).run({INPUT: np.full((1, *shape), 0.5, np.float32)})
+            (offsets,) = loaded._session(CPU).run({INPUT: np.full((1, *shape), 0.5, np.float32)})
             if (
                 offsets.shape[:2] != (1, shape[0])
                 or offsets.ndim != 4
@@ -45,14 +45,14 @@ class Initialiser:
         return loaded
 
     def _session(self, device: Device) -> Session:
-        return Session(self.path, self.graph, OUTPUT, device, threads=1)
+        return Session(self.path, self.graph, [OUTPUT], device, threads=1)
 
     def on(self, device: Device) -> Callable[[Array, HostArray, Array], None]:
-        """A function (out, slots, pixels) that puts each image's offset, upsampled, in its slot."""
+        """Return a function (out, slots, pixels) that puts each image's offset, upsampled, in its slot."""
         session = self._session(device)
 
         def predict(out: Array, slots: HostArray, pixels: Array) -> None:
-            seeds = session.run({INPUT: pixels}).astype(np.float32).clip(-20, 20)
+            seeds = session.run({INPUT: pixels})[0].astype(np.float32).clip(-20, 20)
             seeds = device.xp.where(seeds == seeds, seeds, 0)
             count, channels, *size = seeds.shape
             starts = (
