@@ -1,0 +1,108 @@
+"""Makes the copy of a model that is differentiated: pruned, inlined, and in a recent opset."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import onnx
+from onnx import helper, inliner, version_converter
+
+from nattack_core.adapters.gradients import graphs
+from nattack_core.adapters.gradients.builder import OPSET, Builder
+from nattack_core.adapters.gradients.errors import blamed_on
+from nattack_core.adapters.gradients.lowering import lower
+from nattack_core.adapters.gradients.rules import DISCRETE, RULES
+from nattack_core.adapters.gradients.trace import Feed, Trace
+
+_IR_VERSION = 8  # the one that came with opset 18
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return next(entry.version for entry in model.opset_import if not entry.domain)
+
+
+def _cut(original: onnx.ModelProto, scores: str, fed: Collection[str]) -> onnx.ModelProto:
+    """A copy whose only output is the scores, and whose only inputs are those that are fed."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    graph = model.graph
+    model.ir_version = max(model.ir_version, _IR_VERSION)
+    for named in (*model.opset_import, *graphs.walk(graph.node)):
+        if named.domain == "ai.onnx":  # type: ignore[attr-defined]
+            named.ClearField("domain")
+    versions = {"": OPSET} | {entry.domain: entry.version for entry in model.opset_import}
+    graphs.replace(model.opset_import, (helper.make_opsetid(*item) for item in versions.items()))
+    graphs.replace(graph.input, (value for value in graph.input if value.name in fed))
+    for at in reversed(range(len(graph.initializer))):
+        if graph.initializer[at].name in fed:
+            del graph.initializer[at]
+    del graph.value_info[:]
+    for node in graph.node:
+        node.ClearField("name")  # names must be unique, and inlining may repeat them
+    output = Builder(graph).add("Identity", scores)
+    graphs.replace(graph.output, [onnx.ValueInfoProto(name=output)])
+    graphs.prune(graph)
+    return model
+
+
+def _inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Replace operators without a rule, such as Attention, by the standard's definitions."""
+    kinds = {graphs.operator(node) for node in model.graph.node} - RULES.keys() - DISCRETE
+    schemas = [onnx.defs.get_schema(k, _opset(model)) for k in sorted(kinds) if onnx.defs.has(k)]
+    defined = [
+        ("", schema.name)
+        for schema in schemas
+        if schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+    ]
+    if not defined:
+        return model
+    names = ", ".join(name for _, name in defined)
+    with blamed_on(defined[0][1], f"the definition of {names} cannot be inlined"):
+        typed = onnx.shape_inference.infer_shapes(model)  # definitions depend on the inputs' types
+        return inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
+
+
+def _inline_branches(graph: onnx.GraphProto, trace: Trace) -> bool:
+    """Replace each If whose condition is constant by its branch. Say whether there was one."""
+    builder, found = Builder(graph), False
+    for node in list(graph.node):
+        if node.op_type != "If" or (condition := trace.constant(node.input[0])) is None:
+            continue
+        branch = graphs.attributes(node)["then_branch" if condition.item() else "else_branch"]
+        local = [name for inner in branch.node for name in inner.output if name]
+        names = {
+            old: builder.name("branch") for old in local + [t.name for t in branch.initializer]
+        }
+        for inner in graphs.walk(branch.node):
+            for field in (inner.input, inner.output):
+                field[:] = [names.get(name, name) for name in field]
+            inner.ClearField("name")
+        for named in (*branch.initializer, *branch.output):
+            named.name = names.get(named.name, named.name)
+        graph.node.extend(branch.node)
+        graph.initializer.extend(branch.initializer)
+        for value, name in zip(branch.output, node.output, strict=True):
+            builder.alias(value.name, name)
+        del node.output[:]
+        found = True
+    return found
+
+
+def prepared(
+    original: onnx.ModelProto, image: str, scores: str, feed: Feed
+) -> tuple[onnx.ModelProto, Trace]:
+    """An equivalent model whose only output is the scores, and its trace."""
+    with blamed_on("opset", f"the model cannot be converted to opset {OPSET}"):
+        model = _cut(original, scores, feed)
+        if model.functions:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        if _opset(model) < OPSET:
+            model = version_converter.convert_version(model, OPSET)
+    with blamed_on("tracing", "tracing the model's tensors failed"):
+        while True:
+            lower(model.graph)
+            model = _inline_definitions(model)
+            del model.graph.value_info[:]
+            trace = Trace(model, image, feed)
+            if not _inline_branches(model.graph, trace):
+                return model, trace
