@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+import platform
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ from nattack_core.adapters.gradients import (  # noqa: F401 (importing a family 
     arithmetic,
     convolution,
     graphs,
+    layout,
     movement,
     normalisation,
     products,
     reductions,
     resampling,
-    tensors,
 )
 from nattack_core.adapters.gradients.builder import Builder
 from nattack_core.adapters.gradients.errors import NoGradientError, blamed_on
@@ -73,15 +74,11 @@ def _active(nodes: list[onnx.NodeProto], image: str, trace: Trace) -> set[str]:
     return active
 
 
-def _propagate(
-    builder: Builder,
-    trace: Trace,
-    node: onnx.NodeProto,
-    active: set[str],
-    cotangents: dict[str, str],
-) -> None:
-    """Add the node's share to the cotangent of each of its active inputs."""
-    reached = [at for at, name in enumerate(node.output) if name in active and name in cotangents]
+def _shares(
+    builder: Builder, trace: Trace, node: onnx.NodeProto, active: set[str], known: dict[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each active input of the node, with the node's share of its cotangent."""
+    reached = [at for at, name in enumerate(node.output) if name in active and name in known]
     if not reached:
         return
     kind = node.op_type
@@ -89,14 +86,21 @@ def _propagate(
         raise NoGradientError(kind)
     for index in _sources(node, active):
         with blamed_on(kind, f"the gradient rule of the operator {kind} failed"):
-            step = Step(builder, trace, node, index, cotangents)
+            step = Step(builder, trace, node, index, known)
             if index not in rule.inputs:
-                raise step.unsupported(f"input {index} that depends on the image")
+                raise step.unsupported(f"an input {index} that depends on the image")
             if not all(at in rule.outputs for at in reached):
                 raise step.unsupported("its later outputs")
-            name, share = node.input[index], rule.cotangent(step)
-            known = cotangents.get(name)
-            cotangents[name] = tensors.accumulate(step, known, share) if known else share
+            share = rule.cotangent(step)
+        yield node.input[index], share
+
+
+def _sum(builder: Builder, first: str, second: str) -> str:
+    """The sum of two cotangents. One that only repeats a smaller tensor is left to broadcast."""
+    for whole, repeated in ((first, second), (second, first)):
+        if source := builder.operands(repeated, "Expand"):
+            return builder.add("Add", whole, source[0])
+    return builder.add("Add", first, second)
 
 
 def _classes(trace: Trace, image: str, scores: str) -> int:
@@ -107,33 +111,14 @@ def _classes(trace: Trace, image: str, scores: str) -> int:
     return math.prod(shape) // (images[0] if trace.free_batch or batched else 1)
 
 
-def _declare_shapes(
-    graph: onnx.GraphProto, trace: Trace, image: str, cotangents: Mapping[str, str]
-) -> None:
-    """Fix the image's size, and state the shapes of feature maps and their cotangents.
-
-    ONNX Runtime keeps a sum or product in its blocked layout only if it knows the shapes to match.
-    """
-
-    def declared(name: str, like: str, kind: int) -> onnx.ValueInfoProto:
-        sizes = [_ROWS if size is None else size for size in trace.shapes[like]]
-        return helper.make_tensor_value_info(name, kind, sizes)
-
-    fed = {value.name: value for value in graph.input}
-    fed[image].CopyFrom(declared(image, image, trace.types[image]))
-    maps = [name for name in cotangents if name in trace.batched and len(trace.shapes[name]) == 4]
-    values = [declared(name, name, trace.types[name]) for name in maps]
-    values += [declared(cotangents[name], name, onnx.TensorProto.FLOAT) for name in maps]
-    graph.value_info.extend({v.name: v for v in values if v.name not in fed}.values())
-    graph.output.append(declared(GRADIENT, image, onnx.TensorProto.FLOAT))
-
-
 def backward_graph(
     model: onnx.ModelProto,
     image: str,
     scores: str,
     inputs: Mapping[str, NDArray[Any]],
     seed: Seed,
+    *,
+    on_cpu: bool = True,
 ) -> onnx.ModelProto:
     """A new model with the outputs SCORES and GRADIENT, and the inputs of `model` and `seed`.
 
@@ -143,6 +128,7 @@ def backward_graph(
 
     Rounding and quantisation pass the gradient straight through, except where they saturate.
     A random operator is drawn once per run. Raises NoGradientError for anything unsupported.
+    `on_cpu` adds nodes that speed up an x86 CPU, and that would only be more work for a GPU.
     """
     result, trace = prepared(model, image, scores, inputs)
     graph = result.graph
@@ -156,14 +142,24 @@ def backward_graph(
     }
 
     active = _active(forward, image, trace)
+    primals: dict[str, str] = {}
     for node in reversed(forward):
-        _propagate(builder, trace, node, active, cotangents)
+        for name, share in _shares(builder, trace, node, active, cotangents):
+            total = _sum(builder, cotangents[name], share) if name in cotangents else share
+            cotangents[name], primals[share], primals[total] = total, name, name
     zeros = builder.add("ConstantOfShape", builder.add("Shape", image))
     builder.alias(cotangents.get(image, zeros), GRADIENT)
     builder.alias(table, SCORES)
 
-    declared = helper.make_tensor_value_info(SCORES, onnx.TensorProto.FLOAT, [None, classes])
-    graphs.replace(graph.output, [declared])
-    _declare_shapes(graph, trace, image, cotangents)
+    # The rules rely on the traced sizes, so ONNX Runtime must refuse images of any other size.
+    sizes = [_ROWS if size is None else size for size in trace.shapes[image]]
+    declared = next(value for value in graph.input if value.name == image)
+    declared.CopyFrom(helper.make_tensor_value_info(image, trace.types[image], sizes))
+    outputs = {SCORES: [None, classes], GRADIENT: sizes}
+    del graph.output[:]
+    for name, shape in outputs.items():
+        graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    if on_cpu and platform.machine().lower() in ("x86_64", "amd64"):
+        layout.keep_blocked(graph, builder, trace, primals, sizes[0])
     graphs.prune(graph)
     return result

@@ -94,24 +94,34 @@ def _phases(step: Step, g: str, weights: NDArray[Any], geometry: _Geometry) -> s
         return _conv(step, g, kernel, last - reach, after, group=group)
 
     op, (down, across), (height, width) = step.op, strides.tolist(), sizes.tolist()
-    offsets = [(row, column) for column, row in itertools.product(range(across), range(down))]
+    offsets = list(itertools.product(range(down), range(across)))
     kernels = {at: weights[:, :, at[0] :: down, at[1] :: across] for at in offsets}
     used = [at for at in offsets if kernels[at].any()] or offsets[:1]
     merge = group == 1 and (channels < _BLOCK or len(used) > 4)
+
+    def stacked(order: list[tuple[int, int]]) -> str:
+        if merge:
+            return convolve(np.concatenate([kernels[at] for at in order]))
+        return op("Concat", *(convolve(kernels[at]) for at in order), axis=1)
+
+    # Each way of interleaving the phases is several times faster on a CPU than DepthToSpace.
+    whole = [-1, channels, height * down, width * across]
     if not merge and len(used) * width <= _NARROW:
         rows = op("Concat", *(convolve(kernels[at]) for at in used), axis=3)
         places = [(i * width + x) * across + j for i, j in used for x in range(width)]
-        woven = op("MatMul", rows, np.eye(down * width * across)[places])
-    else:
-        parts = [np.concatenate(list(kernels.values()))] if merge else list(kernels.values())
-        stacked = op("Concat", *map(convolve, parts), axis=1)
-        # Two moves of one axis each are far faster than DepthToSpace, which makes both at once.
-        woven = op("Reshape", stacked, [-1, across, down * channels * height * width])
+        woven = op("Reshape", op("MatMul", rows, np.eye(down * width * across)[places]), whole)
+    elif channels < _BLOCK:  # a Transpose that moves only one axis has a fast kernel
+        woven = stacked(sorted(offsets, key=lambda at: at[1]))
+        woven = op("Reshape", woven, [-1, across, down * channels * height * width])
         woven = op("Transpose", woven, perm=[0, 2, 1])
         woven = op("Reshape", woven, [-1, down, channels * height, width * across])
+        woven = op("Reshape", op("Transpose", woven, perm=[0, 2, 1, 3]), whole)
+    else:  # the first and last Transpose join the reorders from and to the blocked layout
+        woven = op("Transpose", stacked(offsets), perm=[0, 2, 3, 1])
+        woven = op("Reshape", woven, [-1, width, down, across * channels])
         woven = op("Transpose", woven, perm=[0, 2, 1, 3])
-    whole = op("Reshape", woven, [-1, channels, height * down, width * across])
-    return padded(step, whole, [0, 0], geometry.large - sizes * strides)
+        woven = op("Transpose", op("Reshape", woven, [-1, *whole[2:], channels]), perm=[0, 3, 1, 2])
+    return padded(step, woven, [0, 0], geometry.large - sizes * strides)
 
 
 @rule("Conv")

@@ -14,14 +14,6 @@ from nattack_core.adapters.gradients.trace import Shape
 _STEEP = 2.0**64  # a power of two, so that multiplying by it is exact
 
 
-def accumulate(step: Step, first: str, second: str) -> str:
-    """The sum of two cotangents. One that only repeats a smaller tensor is left to broadcast."""
-    for whole, repeated in ((first, second), (second, first)):
-        if source := step.builder.operands(repeated, "Expand"):
-            return step.op("Add", whole, source[0])
-    return step.op("Add", first, second)
-
-
 def above(step: Step, x: str, bound: float) -> str:
     """1 where x > bound, and 0 elsewhere.
 

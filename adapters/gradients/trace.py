@@ -136,9 +136,9 @@ class Trace:
         # These tensors have one row per image, and no other free size.
         self.batched = {
             name
-            for name, shape in self.shapes.items()
-            if shape[:1] == (None,) and None not in shape[1:]
-            if all(each.shapes[name][0] == each.shapes[image][0] for each in runs)
+            for name in varying & runs[0].shapes.keys()
+            if None not in self.shapes[name][1:]
+            and all(each.shapes[name][:1] == each.shapes[image][:1] for each in runs)
         }
         self.example_shapes = runs[0].shapes
         self.makers = {name: operator(node) for node in graph.node for name in node.output}
