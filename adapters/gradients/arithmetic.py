@@ -73,7 +73,7 @@ def _pow(step: Step) -> str:
 
 @rule("Max", "Min", inputs=ALL)
 def _extreme(step: Step) -> str:
-    """Among equal inputs, the first that depends on the image should win, and so constants lose."""
+    """Of equal inputs, the first that is not a constant takes the gradient."""
     beats = "Greater" if step.node.op_type == "Max" else "Less"
     conditions = [
         step.op(
@@ -127,7 +127,7 @@ def _per_axis(step: Step, index: int) -> str:
     return step.op("Reshape", step.input(index), [-1] + [1] * (len(step.shape) - step.axis(1) - 1))
 
 
-@rule("QuantizeLinear", discrete=(1, 2))
+@rule("QuantizeLinear")
 def _quantize(step: Step) -> str:
     """Saturated values pass nothing, since quantisers use saturation in place of Relu and Clip."""
     if (bounds := _RANGES.get(step.trace.types[step.node.output[0]])) is None:
@@ -139,7 +139,7 @@ def _quantize(step: Step) -> str:
     return step.op("Mul", step.op("Div", step.g, scale), inside)
 
 
-@rule("DequantizeLinear", discrete=(2,))
+@rule("DequantizeLinear")
 def _dequantize(step: Step) -> str:
     return step.op("Mul", step.g, _per_axis(step, 1))
 

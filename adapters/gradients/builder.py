@@ -11,12 +11,9 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from nattack_core.adapters.gradients.graphs import walk
+from nattack_core.adapters.gradients.graphs import RANDOM, walk
 
 OPSET = 18
-RANDOM = {"Bernoulli", "Multinomial", "Dropout"} | {
-    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
-}
 _SMALL = 64  # constants of up to this many values are stored once
 
 # A tensor's name, a constant, or None for an optional input that is left out.

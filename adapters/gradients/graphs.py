@@ -8,6 +8,10 @@ from typing import Any
 import onnx
 from onnx import helper
 
+RANDOM = {"Bernoulli", "Multinomial", "Dropout"} | {
+    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
+}
+
 
 def operator(node: onnx.NodeProto) -> str:
     """The node's type, after its domain unless that is the standard one."""
@@ -36,6 +40,16 @@ def reads(node: onnx.NodeProto) -> set[str]:
     names = set(node.input)
     for graph in subgraphs(node):
         names.update(*map(reads, graph.node), (value.name for value in graph.output))
+    return names - {""}
+
+
+def varying(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that depend on the values of an input, or on random numbers."""
+    names = {value.name for value in graph.input}
+    for node in graph.node:
+        random = any(inner.op_type in RANDOM for inner in walk([node]))
+        if random or (operator(node) not in ("Shape", "Size") and reads(node) & names):
+            names.update(node.output)
     return names - {""}
 
 

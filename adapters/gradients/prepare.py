@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 from collections.abc import Collection
 
 import onnx
@@ -9,7 +11,7 @@ from onnx import helper, inliner, version_converter
 
 from nattack_core.adapters.gradients import graphs
 from nattack_core.adapters.gradients.builder import OPSET, Builder
-from nattack_core.adapters.gradients.errors import blamed_on
+from nattack_core.adapters.gradients.errors import NoGradientError, blamed_on
 from nattack_core.adapters.gradients.lowering import lower
 from nattack_core.adapters.gradients.rules import DISCRETE, RULES
 from nattack_core.adapters.gradients.trace import Feed, Trace
@@ -47,19 +49,32 @@ def _cut(original: onnx.ModelProto, scores: str, fed: Collection[str]) -> onnx.M
 
 def _inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
     """Replace operators without a rule, such as Attention, by the standard's definitions."""
-    kinds = {graphs.operator(node) for node in model.graph.node} - RULES.keys() - DISCRETE
-    schemas = [onnx.defs.get_schema(k, _opset(model)) for k in sorted(kinds) if onnx.defs.has(k)]
-    defined = [
-        ("", schema.name)
-        for schema in schemas
-        if schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-    ]
-    if not defined:
-        return model
-    names = ", ".join(name for _, name in defined)
-    with blamed_on(defined[0][1], f"the definition of {names} cannot be inlined"):
-        typed = onnx.shape_inference.infer_shapes(model)  # definitions depend on the inputs' types
-        return inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
+    varying = graphs.varying(model.graph)
+    kinds = {graphs.operator(node) for node in model.graph.node if varying & set(node.input)}
+    for kind in sorted(kinds - RULES.keys() - DISCRETE):
+        # One that cannot be inlined is reported later, if the gradient has to pass through it.
+        with contextlib.suppress(Exception):
+            schema = onnx.defs.get_schema(kind, _opset(model))
+            if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
+                typed = onnx.shape_inference.infer_shapes(model)  # definitions depend on types
+                typed.graph.value_info.extend(
+                    helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                    for weight in model.graph.initializer
+                )
+                model = inliner.inline_selected_functions(
+                    typed, [("", kind)], inline_schema_functions=True
+                )
+    return model
+
+
+def _refuse_old_downsampling(graph: onnx.GraphProto, trace: Trace) -> None:
+    """In opset 10, Resize rounds up where it shrinks an axis. The converted node rounds down."""
+    for node in graph.node:
+        if node.op_type == "Resize" and graphs.attributes(node).get("mode", "nearest") == "nearest":
+            old, new = (trace.example_shapes[name] for name in (node.input[0], node.output[0]))
+            if any(map(operator.lt, new, old)):
+                message = "the operator Resize has no gradient rule for downsampling in opset 10"
+                raise NoGradientError("Resize", message)
 
 
 def _inline_branches(graph: onnx.GraphProto, trace: Trace) -> bool:
@@ -96,7 +111,7 @@ def prepared(
         model = _cut(original, scores, feed)
         if model.functions:
             model = inliner.inline_local_functions(model, convert_version=True)
-        if _opset(model) < OPSET:
+        if (opset := _opset(model)) < OPSET:
             model = version_converter.convert_version(model, OPSET)
     with blamed_on("tracing", "tracing the model's tensors failed"):
         while True:
@@ -105,4 +120,7 @@ def prepared(
             del model.graph.value_info[:]
             trace = Trace(model, image, feed)
             if not _inline_branches(model.graph, trace):
-                return model, trace
+                break
+        if opset == 10:
+            _refuse_old_downsampling(model.graph, trace)
+    return model, trace

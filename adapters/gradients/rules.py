@@ -12,13 +12,13 @@ import onnx
 from numpy.typing import NDArray
 
 from nattack_core.adapters.gradients import graphs
-from nattack_core.adapters.gradients.builder import RANDOM, Builder, Operand
+from nattack_core.adapters.gradients.builder import Builder, Operand
 from nattack_core.adapters.gradients.errors import NoGradientError
 from nattack_core.adapters.gradients.trace import Shape, Trace
 
 ALL = range(sys.maxsize)
 # Small changes to these operators' inputs leave their outputs as they are.
-DISCRETE = (RANDOM - {"Dropout"}) | {
+DISCRETE = (graphs.RANDOM - {"Dropout"}) | {
     *("Shape", "Size", "ConstantOfShape", "EyeLike", "ArgMax", "ArgMin", "Hardmax", "OneHot"),
     *("NonZero", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
     "ai.onnx.ml.Binarizer",
@@ -89,7 +89,7 @@ class Step:
         if not self.has(index):
             return list(default)
         if (value := self.known(index)) is None:
-            raise self.unsupported(f"input {index} that is not constant")
+            raise self.unsupported(f"an input {index} that is not constant")
         return value.ravel().tolist() or list(default)
 
     def axes(self, index: int) -> list[int]:

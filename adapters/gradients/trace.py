@@ -15,8 +15,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from nattack_core.adapters.gradients.builder import OPSET, RANDOM
-from nattack_core.adapters.gradients.graphs import operator, reads, replace, walk
+from nattack_core.adapters.gradients import graphs
+from nattack_core.adapters.gradients.builder import OPSET
 
 type Shape = tuple[int | None, ...]  # None is a size that changes from run to run
 type Feed = Mapping[str, NDArray[Any]]
@@ -72,16 +72,6 @@ def _run(session: Any, varying: set[str], feed: Feed) -> _Run:
     return run
 
 
-def _varying(graph: onnx.GraphProto) -> set[str]:
-    """The tensors that depend on the values of an input, or on random numbers."""
-    names = {value.name for value in graph.input}
-    for node in graph.node:
-        random = any(inner.op_type in RANDOM for inner in walk([node]))
-        if random or (operator(node) not in ("Shape", "Size") and reads(node) & names):
-            names.update(node.output)
-    return names - {""}
-
-
 def _with_rows(graph: onnx.GraphProto, feed: Feed, image: str, rows: int) -> Feed:
     """The feed, with `rows` rows in each input whose first size is free and equals the image's."""
     resized = dict(feed)
@@ -103,10 +93,10 @@ class Trace:
         graph = model.graph
         scores = graph.output[0].name
         names = [name for node in graph.node for name in node.output if name]
-        replace(graph.output, (onnx.ValueInfoProto(name=name) for name in names))
+        graphs.replace(graph.output, (onnx.ValueInfoProto(name=name) for name in names))
         session = _session(model)
-        replace(graph.output, [onnx.ValueInfoProto(name=scores)])
-        varying = _varying(graph)
+        graphs.replace(graph.output, [onnx.ValueInfoProto(name=scores)])
+        varying = graphs.varying(graph)
         run = functools.partial(_run, session, varying)
 
         runs, single = [], []
@@ -141,7 +131,7 @@ class Trace:
             and all(each.shapes[name][:1] == each.shapes[image][:1] for each in runs)
         }
         self.example_shapes = runs[0].shapes
-        self.makers = {name: operator(node) for node in graph.node for name in node.output}
+        self.makers = {name: graphs.operator(node) for node in graph.node for name in node.output}
 
     def constant(self, name: str) -> NDArray[Any] | None:
         """The tensor's value, if it is the same in every run."""
