@@ -10,7 +10,7 @@ from nattack_core.adapters.gradients.rules import ALL, Step, rule
 from nattack_core.adapters.gradients.tensors import between, fitted, masked
 
 _TYPES = onnx.TensorProto
-_RANGES = {
+_RANGES: dict[int, tuple[int, int]] = {
     _TYPES.UINT4: (0, 15),
     _TYPES.INT4: (-8, 7),
     _TYPES.UINT8: (0, 255),

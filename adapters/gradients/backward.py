@@ -155,10 +155,11 @@ def backward_graph(
     sizes = [_ROWS if size is None else size for size in trace.shapes[image]]
     declared = next(value for value in graph.input if value.name == image)
     declared.CopyFrom(helper.make_tensor_value_info(image, trace.types[image], sizes))
-    outputs = {SCORES: [None, classes], GRADIENT: sizes}
-    del graph.output[:]
-    for name, shape in outputs.items():
-        graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    outputs = [
+        helper.make_tensor_value_info(SCORES, onnx.TensorProto.FLOAT, [None, classes]),
+        helper.make_tensor_value_info(GRADIENT, onnx.TensorProto.FLOAT, sizes),
+    ]
+    graphs.replace(graph.output, outputs)
     if on_cpu and platform.machine().lower() in ("x86_64", "amd64"):
         layout.keep_blocked(graph, builder, trace, primals, sizes[0])
     graphs.prune(graph)

@@ -20,7 +20,7 @@ _IR_VERSION = 8  # the one that came with opset 18
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    return next(entry.version for entry in model.opset_import if not entry.domain)
+    return int(next(entry.version for entry in model.opset_import if not entry.domain))
 
 
 def _cut(original: onnx.ModelProto, scores: str, fed: Collection[str]) -> onnx.ModelProto:
@@ -30,7 +30,7 @@ def _cut(original: onnx.ModelProto, scores: str, fed: Collection[str]) -> onnx.M
     graph = model.graph
     model.ir_version = max(model.ir_version, _IR_VERSION)
     for named in (*model.opset_import, *graphs.walk(graph.node)):
-        if named.domain == "ai.onnx":  # type: ignore[attr-defined]
+        if named.domain == "ai.onnx":
             named.ClearField("domain")
     versions = {"": OPSET} | {entry.domain: entry.version for entry in model.opset_import}
     graphs.replace(model.opset_import, (helper.make_opsetid(*item) for item in versions.items()))

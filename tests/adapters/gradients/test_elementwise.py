@@ -20,8 +20,7 @@ ALPHA = {"alpha": st.sampled_from([0.3, 1.7])}
 UNARY = {
     **{
         name: {}
-        for name in "Neg Abs Exp Sin Cos Atan Erf Tanh Softplus Softsign Relu Sigmoid HardSwish "
-        "Mish Identity Log Sqrt Reciprocal".split()
+        for name in ["Neg", "Abs", "Exp", "Sin", "Cos", "Atan", "Erf", "Tanh", "Softplus", "Softsign", "Relu", "Sigmoid", "HardSwish", "Mish", "Identity", "Log", "Sqrt", "Reciprocal"]
     },
     **dict.fromkeys(["LeakyRelu", "Elu", "Celu", "ThresholdedRelu"], ALPHA),
     "Selu": ALPHA | {"gamma": st.just(0.6)},
