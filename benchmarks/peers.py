@@ -4,14 +4,15 @@ import numpy as np
 import torch
 
 from nattack_core import OnnxModel
-from nattack_core.problem import pose
+from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
 
 
 def scores_of(model, images):
     """NCHW tensors to the very scores that our searches read."""
-    oracle = pose(model, images[:4], device="cpu").oracle
+    counted = build_problem(Request(model, images[:4], device="cpu")).model
     return lambda x: torch.tensor(
-        oracle.search(oracle.connection.feed.apply(x.contiguous().numpy()))
+        counted.search(counted.connection.feed.apply(x.contiguous().numpy()))
     )
 
 

@@ -9,10 +9,10 @@ from benchmarks.defences.training import narrowed
 from benchmarks.paper.ablation import RETUNED, STEPS
 from benchmarks.paper.lab import Row
 from benchmarks.paper.published import ABLATION, published
+from nattack_core.analysis.transfer import outcomes
 from nattack_core.kernels.margin import margins
 from nattack_core.report.figures import draw_success, save_transfer_matrix
 from nattack_core.report.statistics import interval
-from nattack_core.runs.transfer import outcomes
 from nattack_core.strategies.nattack_paper import NattackPaper
 
 BLACK_BOX = ("auto", "square", "ql", "zoo", "nattack-paper")
@@ -43,7 +43,7 @@ def proof(rows):
 
         def measure(row=row, plain=plain, indices=indices):
             def right(model):
-                scores = model.problem.oracle.judge(row.all_images[indices])
+                scores = model.problem.model.judge(row.all_images[indices])
                 return scores.argmax(axis=1) == row.all_labels[indices]
 
             def examples():
@@ -54,7 +54,7 @@ def proof(rows):
 
             made, clean = plain.kept("examples", examples), right(row)
             both, labels = clean & right(plain), row.all_labels[indices]
-            scores = (row.problem.oracle.judge(made[kind][both]) for kind in ("narrow", "full"))
+            scores = (row.problem.model.judge(made[kind][both]) for kind in ("narrow", "full"))
             fooled = [margins(s, labels[both], False, row.defence.reject_class) < 0 for s in scores]
             return {"shares": np.array([clean.mean(), *np.mean(fooled, axis=1)])}
 

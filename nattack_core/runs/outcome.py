@@ -1,56 +1,57 @@
-"""From a finished book to its Result."""
+"""From a finished state to its Result."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.images import Images
+from nattack_core.adapters.data.images import Images
 from nattack_core.kernels.device import CPU, HostArray
-from nattack_core.prior import Prior
-from nattack_core.result import Result, Samples
-from nattack_core.runs.book import Book
+from nattack_core.report.printable import PrintableResult
+from nattack_core.results.record import COLUMNS
+from nattack_core.results.result import Result, Samples
+from nattack_core.results.status import Status
 from nattack_core.runs.examples import Examples
+from nattack_core.runs.state import RunState
+from nattack_core.strategies.starts.prior import Prior
 
 _SAMPLES, _SAMPLE_VALUES = 12, 2**21
 
 
 def outcome(
-    book: Book,
+    state: RunState,
     images: Images,
     examples: Sequence[Examples],
-    targets: HostArray | None,
+    given: Mapping[str, HostArray],
     class_names: Sequence[str] | None,
     given_prior: Prior | None,
 ) -> Result:
-    setup, results = book.setup, []
+    setup, results = state.setup, []
     for level, kept in enumerate(examples):
-        table, prior = book.table(level), given_prior or book.prior(level)
-        columns: dict[str, Any] = {
-            name: table[name].copy() for name in table.dtype.names or () if name != "image"
-        }
-        result = Result(
-            labels=columns.pop("label"),
+        table, prior = state.table(level), given_prior or state.prior(level)
+        columns: dict[str, Any] = {name: table[name].copy() for name in COLUMNS}
+        result = PrintableResult(
+            labels=table["label"].copy(),
             **columns,
-            _adversarial=kept.finish(table["status"] == "broken"),
+            _adversarial=kept.finish(table["status"] == Status.BROKEN),
             samples=_samples(table, images, kept),
-            targets=targets,
+            targets=given.get("targets"),
             names=images.names,
             class_names=dict(zip(setup.classes, class_names, strict=True)) if class_names else None,
-            total_queries=book.rows_sent,
+            total_queries=state.rows_sent,
             norm=setup.norm,
             eps=setup.eps[level],
             effective_eps=setup.effective_eps[level],
-            strategy=book.strategy,
-            max_queries=book.budget,
+            strategy=state.strategy,
+            max_queries=state.budget,
             seed=setup.seed,
-            device=", ".join(book.devices),
+            device=", ".join(state.devices),
             scores=setup.model["search_reads"],
-            randomised=book.randomised,
+            randomised=state.randomised,
             labelled=setup.labelled,
             prior=prior and prior.final(),
         )
@@ -60,7 +61,7 @@ def outcome(
 
 def _samples(table: HostArray, images: Images, examples: Examples) -> Samples | None:
     """The first example of each class, then further ones."""
-    broken = np.flatnonzero(table["status"] == "broken")
+    broken = np.flatnonzero(table["status"] == Status.BROKEN)
     if not len(broken):
         return None
     later = np.ones(len(broken), bool)

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.graphs import linear_graph
 from nattack_core import InputError, attack, demo, load_run, verify_run
-from nattack_core.adapters import array_files
-from nattack_core.runs.folder import Folder
-from nattack_core.runs.provenance import repeating
+from nattack_core.adapters.data import array_files
+from nattack_core.runs.storage.folder import Folder
+from nattack_core.runs.storage.provenance import repeating
 from tests.support.command import nattack
-from tests.support.models import Linear, assert_same_outcome, linear_graph, pictures
+from tests.support.models import Linear, assert_same_outcome, pictures
 from tests.support.runs import IMAGES, LABELS, OPTIONS, model_file
 
 # A run on 20 of the demo's Fashion-MNIST images (see its NOTICE). Never regenerate it.
@@ -84,7 +85,9 @@ def test_the_reports_command_repeats_the_run_from_its_own_copies(tmp_path, monke
     saved = Folder.finished(tmp_path / "a")
     monkeypatch.chdir(tmp_path / "a")
     assert (
-        nattack(*shlex.split(repeating(saved.setup, saved.result()))[1:], "--out", "../b").status
+        nattack(
+            *shlex.split(repeating(saved.setup, saved.model, saved.result()))[1:], "--out", "../b"
+        ).status
         == 0
     )
     assert_same_outcome(load_run("../b"), saved.result())
