@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from onnx import helper, numpy_helper
 
 from nattack_core.adapters.gradients import graphs
 from nattack_core.adapters.gradients.builder import OPSET
+from nattack_core.adapters.models.session import runtime
 
 type Shape = tuple[int | None, ...]  # None is a size that changes from run to run
 type Feed = Mapping[str, NDArray[Any]]
@@ -26,9 +26,7 @@ _DRAWS = 16  # the runs that must agree on a size that is computed from random n
 
 
 def _session(model: onnx.ModelProto) -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, on import
-    import onnxruntime as ort
-
+    ort = runtime()
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -55,8 +53,7 @@ class _Run:
 
 
 def _run(session: Any, varying: set[str], feed: Feed) -> _Run:
-    import onnxruntime as ort
-
+    ort = runtime()
     names = [output.name for output in session.get_outputs()]
     given = {k: ort.OrtValue.ortvalue_from_numpy(np.array(v, order="C")) for k, v in feed.items()}
     options = ort.RunOptions()

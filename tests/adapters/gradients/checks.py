@@ -5,6 +5,7 @@ import onnx
 from hypothesis import settings
 from onnx import helper, numpy_helper
 
+from benchmarks.graphs import tensor
 from nattack_core.adapters.gradients.backward import (
     COTANGENT,
     GRADIENT,
@@ -12,8 +13,7 @@ from nattack_core.adapters.gradients.backward import (
     backward_graph,
     given_cotangent,
 )
-from nattack_core.adapters.session import runtime
-from tests.support.models import tensor
+from nattack_core.adapters.models.session import runtime
 
 
 def examples(count):

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from benchmarks.graphs import node, save_graph, tensor
 from nattack_core.adapters.gradients.backward import (
     COTANGENT,
     NoGradientError,
@@ -22,7 +23,6 @@ from tests.adapters.gradients.checks import (
     normal,
     session,
 )
-from tests.support.models import node, save_graph, tensor
 
 X, W, C = normal(5, 6), normal(6, 4, seed=1), normal(5, 4, seed=2)
 LINEAR = [node("MatMul", "x w", "y")]

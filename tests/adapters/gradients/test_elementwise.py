@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.graphs import node
 from tests.adapters.gradients.checks import (
     assert_matches_differences,
     differentiated,
@@ -13,14 +14,32 @@ from tests.adapters.gradients.checks import (
     normal,
     spaced,
 )
-from tests.support.models import node
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(lambda sizes: (2, *sizes))
 ALPHA = {"alpha": st.sampled_from([0.3, 1.7])}
 UNARY = {
     **{
         name: {}
-        for name in ["Neg", "Abs", "Exp", "Sin", "Cos", "Atan", "Erf", "Tanh", "Softplus", "Softsign", "Relu", "Sigmoid", "HardSwish", "Mish", "Identity", "Log", "Sqrt", "Reciprocal"]
+        for name in [
+            "Neg",
+            "Abs",
+            "Exp",
+            "Sin",
+            "Cos",
+            "Atan",
+            "Erf",
+            "Tanh",
+            "Softplus",
+            "Softsign",
+            "Relu",
+            "Sigmoid",
+            "HardSwish",
+            "Mish",
+            "Identity",
+            "Log",
+            "Sqrt",
+            "Reciprocal",
+        ]
     },
     **dict.fromkeys(["LeakyRelu", "Elu", "Celu", "ThresholdedRelu"], ALPHA),
     "Selu": ALPHA | {"gamma": st.just(0.6)},

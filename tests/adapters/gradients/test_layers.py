@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from benchmarks.graphs import node
 from tests.adapters.gradients.checks import assert_matches_differences, examples, normal, spaced
-from tests.support.models import node
 
 
 def sizes(rank, least, most):

@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from onnx import helper
 
+from benchmarks.graphs import node
 from tests.adapters.gradients.checks import assert_matches_differences, examples, normal, spaced
-from tests.support.models import node
 
 LENGTHS = st.sampled_from([3, 6, 70])
 

@@ -5,9 +5,9 @@ import onnx
 import pytest
 from onnx import TensorProto
 
-from nattack_core.adapters.session import runtime
+from benchmarks.graphs import node, save_graph, tensor
+from nattack_core.adapters.models.session import runtime
 from tests.adapters.gradients.checks import assert_close, differentiated, forward, model_of, normal
-from tests.support.models import node, save_graph, tensor
 
 X = normal(3, 4)
 

@@ -7,8 +7,12 @@ from onnx import helper
 
 from tests.adapters.gradients.checks import assert_close, differentiated, forward, normal
 
-# A finite difference of these is only a rough guide, so their steps are long.
-ROUGH = {"gtsrb_binarized_nhwc_softmax", "mnist_int8_convinteger", "squeezenet_fp16"}
+# These models round, so their steps are long and achieve only a share of the predicted rise.
+ROUGH = {
+    "gtsrb_binarized_nhwc_softmax": 0.05,
+    "mnist_int8_convinteger": 0.4,
+    "squeezenet_fp16": 0.8,
+}
 
 
 def logits(model):
@@ -55,4 +59,5 @@ def test_the_scores_rise_along_the_gradient_as_it_predicts(shared, folder, subte
             move = length * gradient / np.linalg.norm(gradient)
             up, down = (scores_of((x + way * move).astype(x.dtype)) for way in (1, -1))
             rise = ((up - down).reshape(cotangent.shape) * cotangent).sum() / 2
-            print(path.stem, rise / (move * gradient).sum())
+            least = ROUGH.get(path.stem, 0.98)
+            assert least < rise / (move * gradient).sum() < 1.02
