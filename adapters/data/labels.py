@@ -1,4 +1,4 @@
-"""Labels and targets, from arrays, files or subfolders, as one score column an image."""
+"""Labels and targets, from arrays, files or subfolders, as one score column per image."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nattack_core.kernels.device import HostArray, to_host
 
 
 def read_labels(given: Any, images: Images, classes: Classes) -> HostArray | None:
-    """The labels given, else those stored with the images, else None."""
+    """Return the labels given, else those stored with the images, else None."""
     if given is None and images.names is not None:
         given = _from_subfolders(images.names, classes)
     elif given is None and images.path is not None:
@@ -31,7 +31,7 @@ def read_labels(given: Any, images: Images, classes: Classes) -> HostArray | Non
 
 
 def read_targets(given: Any, images: Images, classes: Classes) -> HostArray | None:
-    """As labels; one class, by number or name, stands for every image."""
+    """Read targets as labels are read. One class, by number or name, stands for every image."""
     if given is None:
         return None
     one_class = isinstance(given, str) and classes.knows(given) and not os.path.isfile(given)
@@ -53,7 +53,7 @@ def _load(given: Any, what: str, images: Images, classes: Classes) -> HostArray:
 def _columns(values: HostArray, what: str, images: Images, classes: Classes) -> HostArray:
     count = len(images)
     numeric = values.dtype.kind in "biuf"
-    one_hot = values.size == count * classes.count and values.shape[-1] == classes.count
+    one_hot = values.size == count * classes.count and values.shape[-1:] == (classes.count,)
     if numeric and one_hot and (values.ndim == 2 or count == 1):
         rows = values.reshape(count, -1)
         if np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():
@@ -62,18 +62,18 @@ def _columns(values: HostArray, what: str, images: Images, classes: Classes) -> 
     if values.size != count or values.squeeze().ndim > 1:
         seen = f"{values.size} {what}" if values.ndim < 2 else f"{what} of shape {values.shape}"
         raise InputError(
-            f"there are {seen} for {count} images; give one class an image, or one-hot rows"
+            f"there are {seen} for {count} images; give one class per image, or a row of "
+            f"0 and 1 per image with a column for each of the model's {classes.count} classes"
         )
     values = values.ravel()
     if not numeric:
-        texts = values.astype(str).tolist()
-        values = np.array([classes.number(text.strip(), f"the {what}") for text in texts])
-    elif (broken := ~np.isfinite(values) | (values != np.floor(values.astype(float)))).any():
+        return classes.read([text.strip() for text in values.astype(str).tolist()], f"the {what}")
+    if (broken := ~np.isfinite(values) | (values != np.floor(values.astype(float)))).any():
         raise InputError(f"the {what} include {values[broken][0]}; give whole class numbers")
-    return classes.columns(values.astype(np.int64), f"the {what}")
+    return classes.read(values, f"the {what}")
 
 
-def _from_subfolders(names: list[str], classes: Classes) -> list[int] | None:
+def _from_subfolders(names: list[str], classes: Classes) -> list[int] | list[str] | None:
     loose = [name for name in names if "/" not in name]
     if len(loose) == len(names):
         return None
@@ -90,6 +90,7 @@ def _from_subfolders(names: list[str], classes: Classes) -> list[int] | None:
                 f"{classes.count} classes; list the model's classes with --class-names"
             )
         number = dict(zip(distinct, classes.numbers.tolist(), strict=True))
-    else:
-        number = {folder: classes.number(folder, "a subfolder") for folder in distinct}
-    return [number[folder] for folder in folders]
+        return [int(number[folder]) for folder in folders]
+    for folder in distinct:
+        classes.number(folder, "a subfolder")
+    return folders

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 import csv
 import io
+import re
+import unicodedata
 from pathlib import Path
 
 from nattack_core.errors import InputError, one_line
 
 type Row = tuple[int, list[str]]  # line number, cells
+
+HEADER_ROWS = 20  # a header is looked for among this many rows
+
+
+def folded(text: str) -> str:
+    """Return the text in one letter case and one Unicode form, with single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text.casefold()).split())
+
+
+def letters(heading: str) -> str:
+    """Reduce a heading to its letters and digits, in lower case."""
+    return re.sub(r"[\W_]", "", folded(heading))
 
 
 def read_text(path: Path) -> str:
@@ -21,7 +35,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path) -> list[Row]:
-    """Rows of equal width with trimmed cells, less empty rows and empty columns."""
+    """Return rows of equal width with trimmed cells, without empty rows and empty columns."""
     text = read_text(path)
 
     def split(separator: str) -> list[Row]:
