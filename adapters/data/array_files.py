@@ -43,7 +43,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_array(path: Path, key: str, *, optional: bool = False) -> HostArray | None:
-    """The array in a `.npy` file, or the one called `key` (or the only one) in a `.npz` file.
+    """Read the array in a `.npy` file, or the one called `key` (or the only one) in a `.npz` file.
 
     With `optional`, only an array of that very name counts, and None stands for its absence.
     """
@@ -64,7 +64,7 @@ def read_array(path: Path, key: str, *, optional: bool = False) -> HostArray | N
 
 
 def read_archive(path: Path) -> dict[str, HostArray]:
-    """Every array of a `.npz` file."""
+    """Read every array of a `.npz` file."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         return {m.filename.removesuffix(".npy"): _read_member(archive, m) for m in members}
@@ -108,7 +108,7 @@ class RowFile:
 
     @classmethod
     def of_npy(cls, path: Path) -> RowFile:
-        """A file that `write_rows` wrote."""
+        """Open a file that `write_rows` wrote."""
         with _reading(path):
             file = path.open("rb")
             np.lib.format.read_magic(file)
@@ -140,7 +140,7 @@ class RowFile:
 def write_rows(
     file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, chunks: Iterable[HostArray]
 ) -> None:
-    """A `.npy` file of an array that is never whole in memory."""
+    """Write a `.npy` file of an array that is never whole in memory."""
     header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)
     for chunk in chunks:

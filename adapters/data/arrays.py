@@ -15,7 +15,7 @@ _DLPACK_CUDA = 2
 
 
 def adopt(value: Any, what: str) -> Array:
-    """`value` as a NumPy or CuPy array, sharing its memory where it can."""
+    """Return `value` as a NumPy or CuPy array, sharing its memory where it can."""
     try:
         if on_host(value) or not hasattr(value, "__dlpack_device__"):
             return np.asarray(value)
@@ -35,7 +35,7 @@ def adopt(value: Any, what: str) -> Array:
 
 
 def converter_to(example: Any) -> Callable[[Array], Any]:
-    """A function that turns our arrays into `example`'s type of array, on its device."""
+    """Return a function that turns our arrays into `example`'s type of array, on its device."""
     if on_host(example) or not hasattr(example, "__dlpack_device__"):
         return CPU.put
     home = device_of(adopt(example, "the images"))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.data import array_files, pictures
+from nattack_core.adapters.data import array_files, bit_depth, picture_files, pictures
 from nattack_core.adapters.data.arrays import adopt, converter_to
 from nattack_core.adapters.data.layout import Layout, readings
 from nattack_core.adapters.data.pictures import Framing
@@ -36,17 +36,18 @@ class Images:
     convert: Callable[[Array], Any] = CPU.put  # to the user's type of array
     names: list[str] | None = None  # of picture files, relative to their folder
     path: Path | None = None
+    unframed: tuple[int, ...] | None = None  # height and width before framing, if all share them
 
     def __len__(self) -> int:
         return self.layout.count
 
     def read(self, indices: HostArray, device: Device) -> Array:
-        """NCHW, in the images' own dtype."""
+        """Return the images as NCHW, in their own dtype."""
         rows = self.layout.to_nchw(device.put(self.fetch(indices)))
         return device.xp.ascontiguousarray(rows, self.dtype)
 
     def chunks(self, indices: HostArray | None = None) -> Iterator[HostArray]:
-        """`indices`, or all, in pieces that are cheap to hold."""
+        """Yield `indices`, or all indices, in pieces that are cheap to hold."""
         indices = np.arange(len(self)) if indices is None else indices
         size = max(1, CHUNK_VALUES // math.prod(self.layout.item))
         return (indices[start : start + size] for start in range(0, len(indices), size))
@@ -67,7 +68,7 @@ class Images:
 
 
 def to_pixels(rows: Array) -> Array:
-    """uint8 or float rows as a new float32 array in [0, 1]."""
+    """Return uint8 or float rows as a new float32 array in [0, 1]."""
     pixels = rows.astype(np.float32)
     if rows.dtype == np.uint8:
         pixels /= np.float32(255)
@@ -75,7 +76,7 @@ def to_pixels(rows: Array) -> Array:
 
 
 def open_images(source: Any, framing: Framing) -> list[Images]:
-    """The possible readings of an array or a path, the likeliest first."""
+    """Return the possible readings of an array or a path, the likeliest first."""
     if isinstance(source, Images):
         return [source]
     if not isinstance(source, str | os.PathLike):
@@ -85,14 +86,14 @@ def open_images(source: Any, framing: Framing) -> list[Images]:
     if not path.exists():
         raise InputError(f"the images {path} do not exist; check the path")
     if path.is_dir():
-        return _picture_readings(path, pictures.find_pictures(path), framing)
-    if path.suffix.lower() in pictures.SUFFIXES:
-        return _picture_readings(path.parent, [path.name], framing)
+        return _picture_readings(path, picture_files.find_pictures(path), framing)
     if path.suffix.lower() in array_files.SUFFIXES:
         return _array_readings(array_files.read_array(path, "images"), framing, path=path)
+    if picture_files.is_picture(path):
+        return _picture_readings(path.parent, [path.name], framing)
     raise InputError(
         f"{path} is not a kind of file that holds images; "
-        "give a folder, a .npy or .npz file, or a PNG, JPEG, BMP or WebP file"
+        f"give a folder, a .npy or .npz file, or a {picture_files.KINDS} file"
     )
 
 
@@ -124,9 +125,9 @@ def _array_readings(array: Array, framing: Framing, **details: Any) -> list[Imag
             return rows
 
         images = Images(layout, dtype, fetch, array.shape, **details)
-        return images if framing == Framing() else _framed(images, framing)
+        return _framed(images, framing) if framing.changes_images else images
 
-    if framing != Framing():  # a reading with no room for the crop would refuse it for all
+    if framing.changes_images:  # a reading with no room for the crop would refuse it for all
         layouts = layouts[:1]
     return [reading(layout) for layout in layouts]
 
@@ -161,25 +162,34 @@ def _framed(images: Images, framing: Framing) -> Images:
     layout = Layout(old.name, old.count, item)
 
     def fetch(indices: HostArray) -> Array:
-        planes = old.to_nchw(to_host(images.fetch(indices)))
-        return images.home.put(layout.from_nchw(framing.apply_to_planes(planes)))
+        parts = (old.to_nchw(to_host(images.fetch(chunk))) for chunk in images.chunks(indices))
+        planes = np.concatenate([framing.apply_to_planes(part) for part in parts])
+        return images.home.put(layout.from_nchw(planes))
 
     shape = (*images.shape[: -len(old.item)], *item)
-    return dataclasses.replace(images, layout=layout, fetch=fetch, shape=shape)
+    return dataclasses.replace(
+        images, layout=layout, fetch=fetch, shape=shape, unframed=old.chw[1:]
+    )
 
 
 def _picture_readings(folder: Path, names: list[str], framing: Framing) -> list[Images]:
     if not names:
-        raise InputError(f"there are no images in {folder}; add PNG, JPEG, BMP or WebP files")
-    size, all_grey = pictures.describe(folder / names[0], framing)
-    for name in names[1:]:
-        other, grey = pictures.describe(folder / name, framing)
-        all_grey &= grey
-        if other != size:
-            raise InputError(
-                f"{names[0]} is {size[0]}×{size[1]} but {name} is {other[0]}×{other[1]}; "
-                "bring them to one size with resize and crop, such as --resize 256 --crop 224"
-            )
+        raise InputError(f"there are no images in {folder}; add {picture_files.KINDS} files")
+    first = pictures.describe(folder / names[0])
+    size, all_grey, one_size, deep = _framed_size(names[0], first.size, framing), True, True, []
+    for name in names:
+        picture = pictures.describe(folder / name)
+        all_grey &= picture.grey
+        deep += [folder / name] if picture.deep else []
+        if picture.size != first.size:
+            one_size, other = False, _framed_size(name, picture.size, framing)
+            if other != size:
+                raise InputError(
+                    f"{names[0]} is {size[0]}×{size[1]} but {name} is {other[0]}×{other[1]}; "
+                    "bring them to one size with resize and crop, such as --resize 256 --crop 224"
+                )
+    bit_depth.require_full_range(deep, pictures.brightest)
+    unframed = first.size if one_size else None
 
     def reading(channels: int) -> Images:
         def fetch(indices: HostArray) -> HostArray:
@@ -189,6 +199,15 @@ def _picture_readings(folder: Path, names: list[str], framing: Framing) -> list[
 
         layout = Layout("NHWC", len(names), (*size, channels))
         shape = (len(names), *layout.item)
-        return Images(layout, np.dtype(np.uint8), fetch, shape, names=names, path=folder)
+        return Images(
+            layout, np.dtype(np.uint8), fetch, shape, names=names, path=folder, unframed=unframed
+        )
 
     return [reading(channels) for channels in ((1, 3, 4) if all_grey else (3, 1, 4))]
+
+
+def _framed_size(name: str, size: tuple[int, int], framing: Framing) -> tuple[int, int]:
+    try:
+        return framing.size(*size)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None

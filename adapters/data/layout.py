@@ -37,7 +37,7 @@ class Layout:
 
 
 def readings(shape: tuple[int, ...]) -> list[Layout]:
-    """The ways to read an array of this shape, the likeliest first. The model settles which holds."""
+    """List the ways to read an array of this shape, the likeliest first, for the model to settle."""
 
     def coloured(count: int, item: tuple[int, ...], most_channels: float) -> list[Layout]:
         both = sorted(

@@ -63,9 +63,11 @@ def find_pictures(folder: Path) -> list[str]:
         if Path(parent) != folder and _is_run(Path(parent), files):
             folders.clear()
             continue
-        for name in files:
-            if not name.startswith(".") and name not in _OWN_PICTURES:
-                names += [Path(parent, name)] if is_picture(Path(parent, name)) else []
+        for link in (Path(parent, name) for name in folders):
+            if link.is_symlink() and Path(parent).resolve().is_relative_to(link.resolve()):
+                raise InputError(f"{link} is a link to a folder that holds it; remove the link")
+        shown = (name for name in files if not name.startswith(".") and name not in _OWN_PICTURES)
+        names += [file for name in shown if is_picture(file := Path(parent, name))]
     return sorted(file.relative_to(folder).as_posix() for file in names)
 
 
@@ -81,12 +83,12 @@ def is_picture(file: Path) -> bool:
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
     if file.suffix.lower() in SUFFIXES:
         return True
-    if suffix in _OTHER_PICTURES or mimetypes.types_map.get(suffix, "").startswith("image/"):
+    media_type = mimetypes.types_map.get(suffix, "")
+    if suffix in _OTHER_PICTURES or media_type.startswith("image/"):
         raise InputError(
-            f"{file} is a kind of picture that is not read ({suffix[1:].upper()}); "
-            f"convert it to {KINDS}, or move it"
+            f"{file} is a kind of picture that cannot be read; convert it to {KINDS}, or move it"
         )
-    if _SIGNATURES.match(_start(file, 132)):
+    if not media_type.startswith("text/") and _SIGNATURES.match(_start(file, 132)):
         raise InputError(
             f"{file} holds a picture, but its name does not end as that of a {KINDS} file does; "
             "rename, convert or move it"

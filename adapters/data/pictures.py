@@ -1,9 +1,10 @@
-"""Image files: finding them, decoding them to 8 bits, resizing and cropping."""
+"""Picture files: decoding them to 8 bits, resizing and cropping."""
 
 from __future__ import annotations
 
 import contextlib
-import os
+import struct
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +12,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nattack_core.adapters.data import bit_depth, picture_files
 from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import HostArray
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-_OTHER_PICTURES = (".gif", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm", ".jfif")
-_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+MAX_PICTURE_PIXELS = 2**26  # 8192 × 8192, of which Pillow may hold three copies of 256 MB
+MAX_PICTURE_SIDE = 2**16
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+CROP_OFFSETS = ("round", "floor")
+_LIMITS = f"the limit of {MAX_PICTURE_PIXELS:,} pixels, or of {MAX_PICTURE_SIDE:,} on a side"
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
 _EXIF_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
 # Pillow's exif_transpose also rewrites the other tags, and fails on the odd ones of real cameras.
 _UPRIGHT = {
@@ -32,10 +38,18 @@ type Size = int | tuple[int, int]
 
 @dataclass(frozen=True)
 class Framing:
-    """Resize (a number sets the shorter side, a pair is height and width), then crop the centre."""
+    """Resize (a number sets the shorter side, a pair is height and width), then crop the centre.
+
+    The longer side is rounded down, as in torchvision, timm and transformers.
+    interpolation: the name of one of Pillow's filters.
+    crop_offset: how half of an odd margin becomes whole. torchvision and timm "round" it to the
+    even neighbour, and transformers takes its "floor".
+    """
 
     resize: Size | None = None
     crop: Size | None = None
+    interpolation: str = "bicubic"
+    crop_offset: str = "round"
 
     def __post_init__(self) -> None:
         for name, size in (("resize", self.resize), ("crop", self.crop)):
@@ -44,6 +58,13 @@ class Framing:
                 raise InputError(
                     f"{name} is {size!r}; give a number of pixels, or height and width"
                 )
+        for name, choices in (("interpolation", INTERPOLATIONS), ("crop_offset", CROP_OFFSETS)):
+            if (choice := getattr(self, name)) not in choices:
+                raise InputError(f"{name} is {choice!r}; give one of {', '.join(choices)}")
+
+    @property
+    def changes_images(self) -> bool:
+        return self.resize is not None or self.crop is not None
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if self.resize is None:
@@ -54,8 +75,14 @@ class Framing:
         return height * sides[0] // shorter, width * sides[0] // shorter
 
     def size(self, height: int, width: int) -> tuple[int, int]:
-        """The height and width that `apply` gives."""
-        height, width = self._resized(height, width)
+        """Return the height and width that `apply` gives."""
+        before, (height, width) = (height, width), self._resized(height, width)
+        # Pillow resizes the rows first, so it also holds the old height at the new width.
+        if self.resize is not None and _too_large(max(height, before[0]), width):
+            raise InputError(
+                f"resizing a {before[0]}×{before[1]} image to {height}×{width} exceeds {_LIMITS}; "
+                "give a smaller resize, or both a height and a width"
+            )
         if self.crop is None:
             return height, width
         tall, wide = np.broadcast_to(self.crop, 2).tolist()
@@ -70,12 +97,15 @@ class Framing:
         from PIL.Image import Resampling
 
         tall, wide = self.size(image.height, image.width)
-        image = image.resize(self._resized(image.height, image.width)[::-1], Resampling.BICUBIC)
-        top, left = round((image.height - tall) / 2), round((image.width - wide) / 2)
+        if self.resize is not None:
+            size = self._resized(image.height, image.width)[::-1]
+            image = image.resize(size, Resampling[self.interpolation.upper()])
+        whole = round if self.crop_offset == "round" else int
+        top, left = whole((image.height - tall) / 2), whole((image.width - wide) / 2)
         return image.crop((left, top, left + wide, top + tall))
 
     def apply_to_planes(self, planes: HostArray) -> HostArray:
-        """`apply` for an array whose last two axes are height and width."""
+        """Do as `apply` does, to an array whose last two axes are height and width."""
         from PIL.Image import fromarray
 
         eight_bit = planes.dtype == np.uint8
@@ -85,57 +115,94 @@ class Framing:
         return framed.reshape(*planes.shape[:-2], *framed.shape[1:])
 
 
-def find_pictures(folder: Path) -> list[str]:
-    """Sorted paths, relative to `folder`, of the pictures in and below it. Hidden ones are skipped."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot list {error.filename} ({error.strerror}); check its permissions")
-
-    names = []
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        for file in (Path(parent, name) for name in files if not name.startswith(".")):
-            if file.suffix.lower() in _OTHER_PICTURES:
-                raise InputError(f"{file} is not a PNG, JPEG, BMP or WebP file; convert or move it")
-            if file.suffix.lower() in SUFFIXES:
-                names.append(file.relative_to(folder).as_posix())
-    return sorted(names)
+def _too_large(height: int, width: int) -> bool:
+    return height * width > MAX_PICTURE_PIXELS or max(height, width) > MAX_PICTURE_SIDE
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image]:
+def _opened(path: Path) -> Iterator[ImageFile]:
+    """Open a picture whose header shows that it can be read, without decoding it."""
     from PIL import Image
 
+    # TGA files have no signature, so a damaged file of another kind could pass for one.
+    formats = [f for f in picture_files.FORMATS if f != "TGA" or path.suffix.lower() == ".tga"]
+    shrink = "make the file smaller"
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path, formats=formats)
+        with image:
+            if _too_large(*image.size):
+                raise InputError(
+                    f"{path} is {image.height}×{image.width}, over {_LIMITS}; {shrink}"
+                )
+            if image.format == "TIFF" and getattr(image, "is_animated", False):
+                raise InputError(f"{path} is a TIFF of several pages; save one picture per file")
+            bit_depth.require_known_range(path, image)
             yield image
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is over {_LIMITS}; {shrink}") from error
+    except MemoryError as error:
+        raise InputError(f"there is not enough memory to decode {path}; {shrink}") from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(
+            f"cannot read the image {path}: it is damaged, or is not a grey or colour picture in "
+            f"{picture_files.KINDS}; convert or remove it"
+        ) from error
+    except _DAMAGE as error:
         raise InputError(
             f"cannot read the image {path} ({one_line(error)}); replace or remove it"
         ) from error
 
 
-def describe(path: Path, framing: Framing) -> tuple[tuple[int, int], bool]:
-    """A picture's height and width once framed, and whether it is stored in grey."""
+@dataclass(frozen=True)
+class Description:
+    size: tuple[int, int]  # height and width, once upright
+    grey: bool
+    deep: bool  # it is stored in more than 8 bits
+
+
+def _orientation(image: ImageFile) -> int:
+    """Return the EXIF orientation that is still to be applied. Pillow turns TIFF files itself."""
+    return 1 if image.format == "TIFF" else image.getexif().get(_EXIF_ORIENTATION, 1)
+
+
+def describe(path: Path) -> Description:
     with _opened(path) as image:
-        turned = image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
-        height, width = image.size if turned else image.size[::-1]
-        return framing.size(height, width), image.mode[0] in "1LI"
+        deep = bit_depth.is_deep(path, image)  # first, since reading a PNG's EXIF decodes it
+        height, width = image.size if _orientation(image) in _QUARTER_TURNS else image.size[::-1]
+        return Description(
+            (height, width), image.getbands()[0] in "1LI" and image.mode != "LAB", deep
+        )
+
+
+def brightest(path: Path) -> int:
+    """Return a picture's largest value in 8 bits, whatever its transparency."""
+    with _opened(path) as stored:
+        image = bit_depth.to_eight_bits(stored)
+        extremes = np.reshape(image.getextrema(), (-1, 2))[:, 1].tolist()
+        return int(
+            max(v for band, v in zip(image.getbands(), extremes, strict=True) if band != "A")
+        )
 
 
 def decode(path: Path, framing: Framing, channels: int) -> HostArray:
-    """(height, width, channels) uint8: upright, with transparency laid over white unless kept."""
+    """Return (height, width, channels) uint8: upright, and laid over white unless alpha is kept."""
     from PIL import Image
 
-    with _opened(path) as image:
-        if turn := _UPRIGHT.get(image.getexif().get(_EXIF_ORIENTATION, 1)):
+    with _opened(path) as stored:
+        turn = _UPRIGHT.get(_orientation(stored))
+        image = bit_depth.to_eight_bits(stored)
+        if turn:
             image = image.transpose(Image.Transpose[turn])
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip at 255
-            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
         if image.has_transparency_data and channels != 4:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        image = framing.apply(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels]))
+            image = _in_mode(image, "RGBA")
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        image = framing.apply(_in_mode(image, {1: "L", 3: "RGB", 4: "RGBA"}[channels]))
         return np.asarray(image).reshape(image.height, image.width, channels)
+
+
+def _in_mode(image: Image, mode: str) -> Image:
+    """Convert an image, without the copy that Pillow makes of one that is in the mode already."""
+    return image if image.mode == mode else image.convert(mode)

@@ -134,3 +134,79 @@ def test_class_names_from_a_file_or_a_list(tmp_path):
 @pytest.mark.parametrize("target", [2, "2", "cat"])
 def test_one_target_stands_for_all(target):
     assert read_targets(target, ARRAY, Classes(3, NAMES)).tolist() == [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("files", "text"),
+    [
+        ("a b|c,d|e|f", "f.png 2\ne.png 1\nc,d.png 0\na b.png 2\n"),
+        ("a|b|c|d", "file name label\nd.png  cat\nc.png sea lion\nb.png ant\na.png cat\n"),
+        ("a b|c|d|e", "e 2\nd sea lion\nc 0\na b 2\n"),
+        ("a b|c|d|e", "2 e.png\n1 d.png\n0 c.png\n2 a b.png\n"),
+        ("0101|0102|0103|0104", "filename,label\n104,2\n103,1\n101,2\n102,0\n"),
+        ("e\u0301a|e\u0301b|\xe9c|\xe9d", "\xe9b,0\n\xe9a,2\ne\u0301d,2\ne\u0301c,1\n"),
+        ("0|1|2|3", ",file,label\n0,1.png,0\n1,0.png,2\n2,3.png,2\n3,2.png,1\n"),
+    ],
+)
+def test_rows_are_matched_to_pictures_however_they_are_named(tmp_path, files, text):
+    images = folder_of(tmp_path, [f"{name}.png" for name in files.split("|")])
+    assert from_csv(tmp_path, text, images) == LABELS
+
+
+@pytest.mark.parametrize("heading", ["file,label", "id,label", "Datei,Klasse", ""])
+@pytest.mark.parametrize("names", [("x", "y"), (71, 70), ("x.tif", "y.tif")])
+def test_a_column_that_names_no_picture_is_never_used_in_order(tmp_path, heading, names):
+    with pytest.raises(InputError, match=r"names none of the images|which column"):
+        from_csv(
+            tmp_path,
+            f"{heading}\n{names[0]},1\n{names[1]},2\n",
+            folder_of(tmp_path, ["a.png", "b.png"]),
+        )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 ant\n1 sea lion\n2 cat\n",
+        "2: cat\n0: ant\n1: sea lion\n",
+        "Classes\nid;name\n1;ant\n3;cat\n2;sea lion\n",
+        "1. ant\n2. sea lion\n3. cat\n",
+        '"0","ant"\n"1","sea lion"\n"2","cat"\n',
+        "cat,2\nant,0\nsea lion,1\n",
+        "{0: 'ant',\n 1: 'sea lion',\n 2: 'cat'}",
+        "n00000001 ant\nn00000002 sea lion\nn00000003 cat\n",
+        '["ant", "sea lion", "cat"]',
+        '{"id2label": {"2": "cat", "0": "ant", "1": "sea lion"}}',
+        '{"cat": 2, "ant": 0, "sea lion": 1}',
+        '{"0": ["n00000001", "ant"], "1": ["n00000002", "sea lion"], "2": ["n00000003", "cat"]}',
+    ],
+)
+def test_class_lists(tmp_path, text):
+    (tmp_path / "classes").write_text(text)
+    assert Classes(3, tmp_path / "classes").names == NAMES
+
+
+@pytest.mark.parametrize("names", [["1 star", "2 stars", "3 stars"], ["20 up", "30 in", "50 on"]])
+def test_numbers_that_belong_to_names_are_kept(tmp_path, names):
+    (tmp_path / "classes").write_text("\n".join(names))
+    assert Classes(3, tmp_path / "classes").names == names
+
+
+def test_a_synset_is_named_by_its_id_or_its_names(tmp_path):
+    lines = "n02113186 Cardigan, corgi\nn01440764 tench, Tinca tinca\nn02963159 cardigan\n"
+    (tmp_path / "synsets").write_text(lines)
+    classes = Classes(3, tmp_path / "synsets")
+    given = ["cardigan", "Cardigan", "tench, Tinca tinca", "n02963159"]
+    assert read_labels(given, ARRAY, classes).tolist() == LABELS
+    images = folder_of(tmp_path, ["n02113186/a.png", "tench/a.png"])
+    assert read_labels(None, images, classes).tolist() == [0, 1]
+
+
+def test_numbers_beside_a_list_from_one_are_read_only_if_clear():
+    classes = Classes(3, dict(enumerate(NAMES, 1)))
+    for given in (LABELS, [3, 1, 2, 3], ["cat", "ant", "sea lion", "cat"]):
+        assert read_labels(given, ARRAY, classes).tolist() == LABELS
+    with pytest.raises(InputError, match="may count from 1"):
+        read_labels([1, 2, 1, 2], ARRAY, classes)
+    with pytest.raises(InputError, match="no class numbered 2"):
+        Classes(3, {0: "ant", 1: "bee", 3: "cat"})
