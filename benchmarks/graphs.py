@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from nattack_core.adapters.models.session import runtime
+from nattack_core.adapters.runtime import runtime
 
 
 def weights(size, classes=4, seed=0):

@@ -7,7 +7,6 @@ import dataclasses
 import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Never
 
 from nattack_core.adapters.data.pictures import Size
@@ -15,8 +14,8 @@ from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
 from nattack_core.querying.preprocessing import require_best_preprocessing
-from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.querying.problem import Problem, build_problem
+from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.request import Request
 from nattack_core.results.result import Result
 from nattack_core.runs.cluster.executor import Cluster
@@ -97,7 +96,9 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
     job.fitted_to(problem)  # refuses an impossible job before a folder is made for it
     setup = Setup.of(request, problem, job, regions)
     if request.fail_under is not None and not problem.goal.labelled:
-        raise InputError("--fail-under needs labels, as it judges accuracy; give them with --labels")
+        raise InputError(
+            "--fail-under needs labels, as it judges accuracy; give them with --labels"
+        )
 
     with problem.device.activate(), contextlib.ExitStack() as stack:
         if run_dir is None or not disk.holds_run(run_dir):
@@ -111,7 +112,9 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
             state = stack.enter_context(saving.opened(run_dir, problem, job, setup))
             examples = state.folder.examples(problem.images)
         executor = cluster or run_here
-        RunDriver(problem, job, regions, state, examples, executor, checking, request.progress).run()
+        RunDriver(
+            problem, job, regions, state, examples, executor, checking, request.progress
+        ).run()
         if request.fail_under is not None:
             state.fail_under = request.fail_under
 

@@ -74,7 +74,11 @@ class Request:
         if self.strategy.needs_gradients and self.gradients is False:
             raise InputError(f"{self.strategy.name} needs gradients; choose another strategy")
         if self.fail_under is not None and not 0 <= self.fail_under <= 1:
-            raise InputError(f"--fail-under is {self.fail_under:g}; give a share from 0 to 1, such as 0.4")
+            raise InputError(
+                f"--fail-under is {self.fail_under:g}; give a share from 0 to 1, such as 0.4"
+            )
         if self.fail_under is not None and self.targets is not None:
-            raise InputError("a targeted run has no robust accuracy; leave out --fail-under or --targets")
+            raise InputError(
+                "a targeted run has no robust accuracy; leave out --fail-under or --targets"
+            )
         self.model = as_model(self.model)

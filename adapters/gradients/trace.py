@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from nattack_core.adapters.gradients import graphs
 from nattack_core.adapters.gradients.builder import OPSET
-from nattack_core.adapters.models.session import runtime
+from nattack_core.adapters.runtime import runtime
 
 type Shape = tuple[int | None, ...]  # None is a size that changes from run to run
 type Feed = Mapping[str, NDArray[Any]]

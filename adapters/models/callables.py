@@ -56,7 +56,9 @@ class CallableModel:
             scores = np.array(to_host(adopt(self._function(batch), "the model's scores")))
             return scores.reshape(len(pixels), -1)
 
-        return (lambda pixels: np.vstack([run(p[None]) for p in pixels])) if one_row_per_call else run
+        return (
+            (lambda pixels: np.vstack([run(p[None]) for p in pixels])) if one_row_per_call else run
+        )
 
     def record(self, run: Path | None) -> dict[str, Any]:
         kind = type(self._function)
@@ -73,7 +75,9 @@ class CallableModel:
 class StoredCallable:
     def __init__(self, record: dict[str, Any], run: Path) -> None:
         self.expression, self.title = "model", f"the callable {record['callable']}"
-        self.preprocessing = "The callable got pixels from 0 to 1, and did any preprocessing itself."
+        self.preprocessing = (
+            "The callable got pixels from 0 to 1, and did any preprocessing itself."
+        )
         self._library = record.get("library", "numpy")
         self.array_module = _LIBRARIES[self._library]
         self.arguments: list[str] | None = None

@@ -61,6 +61,8 @@ def open_backward(endpoints: OnnxEndpoints, rebatch: bool) -> Backward:
             lambda: endpoints.session(content, outputs),
         )  # fmt: skip
         gradient = device.put(gradient).reshape(fed.shape)
-        return device.put(made), gradient / np.float32(file.levels.step) if file.levels else gradient
+        return device.put(made), gradient / np.float32(
+            file.levels.step
+        ) if file.levels else gradient
 
     return Backward(run, batching, readout.before)

@@ -24,7 +24,14 @@ SQUASHING = {"Softmax", "Sigmoid"}
 _LINEAR = {"Gemm", "MatMul", "Conv", "Add", "BatchNormalization"}
 _REARRANGING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 # These hand scores on in the same order.
-_PASSING = _REARRANGING | {"Cast", "Log", "QuantizeLinear", "DequantizeLinear", "ZipMap", "Normalizer"}
+_PASSING = _REARRANGING | {
+    "Cast",
+    "Log",
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "ZipMap",
+    "Normalizer",
+}
 _NAME_KEYS = {"names", "classes", "labels", "class_names", "classnames", "class_labels", "id2label"}
 _BATCH_AXES = ({0, 2, 3}, {0, 1, 2})  # those over which batch normalisation averages
 
@@ -142,7 +149,9 @@ class Graph:
     def may_be_random(self) -> bool:
         """A Dropout can run only if it has a third input, which says whether it is training."""
         nodes = _nodes(self.model)
-        return any(n.op_type in _RANDOM or (n.op_type == "Dropout" and self._trains(n)) for n in nodes)
+        return any(
+            n.op_type in _RANDOM or (n.op_type == "Dropout" and self._trains(n)) for n in nodes
+        )
 
     def _trains(self, dropout: messages.NodeProto) -> bool:
         if len(dropout.input) < 3 or not dropout.input[2]:

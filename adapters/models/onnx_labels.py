@@ -99,10 +99,14 @@ def classes(
 def _lists(graph: Graph, nodes: list[messages.NodeProto]) -> Iterator[tuple[Any, ...]]:
     """Yield each list of classes that these nodes hold, without repeats."""
     for node in nodes:
-        given = {name: list(a.ints or a.strings or a.floats) for name, a in attributes(node).items()}
+        given = {
+            name: list(a.ints or a.strings or a.floats) for name, a in attributes(node).items()
+        }
         found = [v for name, v in given.items() if name.startswith(("classlabels_", "classes_"))]
         keys = given.get("keys_int64s") or given.get("cats_int64s")
-        values = given.get("values_strings") or given.get("values_int64s") or given.get("cats_strings")
+        values = (
+            given.get("values_strings") or given.get("values_int64s") or given.get("cats_strings")
+        )
         if keys and values:
             found.append([value for _, value in sorted(zip(keys, values, strict=True))])
         if node.op_type in _LOOKING_UP and (table := graph.constant(node.input[0])) is not None:

@@ -71,7 +71,11 @@ def default_scale(levels: Levels | None, feed: Feed) -> float:
     low, high = ((levels.lowest + top - levels.zero) * levels.step for top in (0, 255))
     # A uint8 input with a range such as [-1, 1] has the model's normalisation built in.
     built_in = levels.dtype == "uint8" and (low < -0.5 or abs(high - 1) + abs(low) < 1e-3)
-    return 255.0 if _is_levels(dataclasses.replace(feed, scale=255.0)) and (built_in or high > 64) else 1.0
+    return (
+        255.0
+        if _is_levels(dataclasses.replace(feed, scale=255.0)) and (built_in or high > 64)
+        else 1.0
+    )
 
 
 def real_feed(levels: Levels, feed: Feed) -> Feed:

@@ -15,7 +15,7 @@ import numpy as np
 from nattack_core.adapters.data.images import Images
 from nattack_core.adapters.data.layout import Layout
 from nattack_core.adapters.models.base import Backward, Connection
-from nattack_core.adapters.models.session import runtime
+from nattack_core.adapters.runtime import runtime
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, Device, HostArray
 from nattack_core.kernels.project import Feed
@@ -55,7 +55,13 @@ class OnnxModel:
         threads: int | None = None,
     ) -> None:
         # These modules load protobuf, which a run on a callable does not need.
-        from nattack_core.adapters.models import onnx_endpoints, onnx_graph, onnx_levels, onnx_outputs, onnx_ports
+        from nattack_core.adapters.models import (
+            onnx_endpoints,
+            onnx_graph,
+            onnx_levels,
+            onnx_outputs,
+            onnx_ports,
+        )
 
         order = str(channels).lower()
         if order not in ("rgb", "bgr", "grey", "gray"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import re
 from collections.abc import Sequence
@@ -68,7 +67,9 @@ class Readout:
         if self.classes is None:
             return labels.astype(np.float32)
         if unknown := set(labels.flat) - self._column_of.keys():
-            raise InputError(f"the model returned the label {unknown.pop()}, which it does not list")
+            raise InputError(
+                f"the model returned the label {unknown.pop()}, which it does not list"
+            )
         return np.float32([self._column_of[label] for label in labels.flat]).reshape(labels.shape)
 
     def earlier(self, graph: Graph, image: str) -> Readout | None:
@@ -76,7 +77,11 @@ class Readout:
         scores, before = self.scores, None
         if self.label and (source := onnx_labels.decided_from(graph, self.label, image)):
             scores, before = source
-        if scores and (squashing := graph.squashing(scores)) and (last := graph.last_operator(scores)):
+        if (
+            scores
+            and (squashing := graph.squashing(scores))
+            and (last := graph.last_operator(scores))
+        ):
             scores = last.input[0] if last.op_type in SQUASHING else last.output[1]
             before = squashing
         elif scores == self.scores:
@@ -99,20 +104,19 @@ def choose_readout(graph: Graph, image: str, name: str | None) -> Readout:
         scores = choose(ports, likely, None if named else name, "output", "the class scores")
     label = onnx_labels.choose_label(graph, ports, named or labels, scores)
     classes = onnx_labels.classes(graph, label, scores, image)
+    decision = label.name if label else None
     if scores is None:
-        return Readout(None, label and label.name, classes)
+        return Readout(None, decision, classes)
     last = graph.last_operator(scores.name)
-    if last and last.op_type == "TopK":
-        if not label or ("sorted" in attributes(last) and not attributes(last)["sorted"].i):
-            raise InputError(
-                f"the output {scores} holds the best scores without their classes in order; "
-                "export the model with TopK's sorted indices, or with all its scores"
-            )
-    readout = Readout(scores.name, label and label.name, classes)
-    return dataclasses.replace(
-        readout,
-        levels=Levels.of_output(graph, scores.name, scores.type),
-        best_only=bool(label and last and last.op_type in _BEST_ONLY),
+    ranked, order = last and last.op_type == "TopK", last and attributes(last).get("sorted")
+    if ranked and (not label or (order and not order.i)):
+        raise InputError(
+            f"the output {scores} holds the best scores without their classes in order; "
+            "export the model with TopK's sorted indices, or with all its scores"
+        )
+    levels = Levels.of_output(graph, scores.name, scores.type)
+    return Readout(
+        scores.name, decision, classes, levels, bool(label and last and last.op_type in _BEST_ONLY)
     )
 
 

@@ -13,21 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from nattack_core.adapters.runtime import runtime
 from nattack_core.errors import InputError, one_line
 from nattack_core.kernels.device import Array, Device, HostArray, NoGpuError, cores, to_host
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _COSTLY = re.compile("Conv|Gemm|MatMul|Einsum|Attention|Classifier|Regressor|TreeEnsemble")
 _FATAL_ONLY = 4  # errors are raised, so the log would only repeat them
-
-
-@functools.cache
-def runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, on import
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
 
 
 def _providers(device: Device, half_precision: bool) -> list[Any]:

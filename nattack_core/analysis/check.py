@@ -13,8 +13,8 @@ from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.counted_model import CountedModel
 from nattack_core.querying.preprocessing import require_best_preprocessing
-from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.querying.problem import build_problem
+from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.request import Request
 
 _VOTES = 500  # the most draws spent on one clean image of a randomised model

@@ -49,7 +49,7 @@ class Claims:
     def sizes(self, scores: HostArray) -> HostArray:
         """Return the size of each row, in proportion to which its scores may be rounded."""
         largest = np.where(np.abs(scores) < 1e9, np.abs(scores), 0).max(axis=1)
-        return np.maximum(largest, 0.5 * (self.setup.tags or len(self.numbers) == 2))
+        return np.asarray(np.maximum(largest, 0.5 * (self.setup.tags or len(self.numbers) == 2)))
 
     def right(self, scores: HostArray, records: HostArray) -> HostArray:
         """Return the lead of the claim that each label is the model's answer."""

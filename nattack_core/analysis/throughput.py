@@ -70,7 +70,8 @@ def measure(
     for queries in (3, budget):  # the first builds the strategy's tables
         start = time.perf_counter()
         total = attack(
-            model, images, labels, trust_preprocessing=True, eps=_UNBREAKABLE, strategy=strategy, max_queries=queries,
+            model, images, labels, trust_preprocessing=True, eps=_UNBREAKABLE, strategy=strategy,
+            max_queries=queries,
             device=device, batch_size=size, progress=False, gradients=False,
         ).total_queries  # fmt: skip
         elapsed = time.perf_counter() - start

@@ -36,11 +36,14 @@ class Transfer:
 
 
 def transfer(
-    runs: Sequence[str | os.PathLike[str]], models: Mapping[str, Any], device: str = "auto", trust_preprocessing: bool = False
+    runs: Sequence[str | os.PathLike[str]],
+    models: Mapping[str, Any],
+    device: str = "auto",
+    trust_preprocessing: bool = False,
 ) -> Transfer:
     """The targets are the model of each run, then `models` by name."""
     folders = {str(run): Folder.finished(run) for run in runs}
-    targets = {
+    targets: dict[str, tuple[Any, Setup | None]] = {
         name: (saved.model.open(None), saved.setup)
         for name, saved in folders.items()
         if saved.model.at_hand or (saved.model.arguments and not models)
@@ -60,7 +63,9 @@ def transfer(
     return Transfer(list(folders), list(targets), *counts)
 
 
-def _replay(saved: Folder, model: Any, own: Setup | None, device: str, trusted: bool) -> tuple[int, int]:
+def _replay(
+    saved: Folder, model: Any, own: Setup | None, device: str, trusted: bool
+) -> tuple[int, int]:
     """`own` is the setup of the run that attacked this model, if one did."""
     records, read = saved.state.table(0), own or saved.setup
     options: dict[str, Any] = {**saved.given, "labels": records["label"]}

@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from nattack_core.adapters.models.base import Model, OtherModelError
+from nattack_core.analysis.claims import ROUNDING, Claims, TagClaims
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.querying import majority
-from nattack_core.analysis.claims import ROUNDING, Claims, TagClaims
 from nattack_core.results.status import OPEN, Status
 from nattack_core.runs.setup import sha256
 from nattack_core.runs.storage import folder, table
 from nattack_core.runs.storage.folder import Folder
 from nattack_core.runs.versions import versions
-
 
 
 @dataclass

@@ -13,15 +13,15 @@ import numpy as np
 from nattack_core import demo as assets
 from nattack_core import strategies
 from nattack_core.api import attack, run_request
-from nattack_core.report import words
-from nattack_core.request import Request
-from nattack_core.runs.storage.disk import holds_run
-from nattack_core.strategies.starts.prior import Prior
 from nattack_core.cli import options
 from nattack_core.errors import InputError
+from nattack_core.report import words
+from nattack_core.request import Request
 from nattack_core.results.status import Status
+from nattack_core.runs.storage.disk import holds_run
 from nattack_core.runs.storage.folder import REPORT
 from nattack_core.strategies.base import Strategy
+from nattack_core.strategies.starts.prior import Prior
 
 
 @click.command()
@@ -33,7 +33,11 @@ from nattack_core.strategies.base import Strategy
 @options.search
 @click.option("--out", "run_dir", metavar="DIR", help="Save the run here. Repeat to resume.")
 @click.option("--prior", metavar="FILE", help="Start from what an earlier run's pilot learned.")
-@click.option("--save-prior", type=click.Path(dir_okay=False, path_type=Path), help="Save what the pilot learned.")
+@click.option(
+    "--save-prior",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save what the pilot learned.",
+)
 @click.option("--init", metavar="FILE", help="Start from a regressor that learn-init wrote.")
 @click.option("--workers", type=int, help="Spread the run over this many local processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the run over this Dask cluster.")
@@ -68,12 +72,18 @@ def run(as_json: bool, save_prior: Path | None, **arguments: Any) -> int:
 def _require_free_for_prior(path: Path, given: str | None, run_dir: Any) -> None:
     """Only an earlier prior is replaced, and not one that this run reads or keeps."""
     if run_dir and path.resolve().is_relative_to(Path(run_dir).resolve()):
-        raise InputError(f"{path} lies in the run's folder, which keeps its own prior; name another")
+        raise InputError(
+            f"{path} lies in the run's folder, which keeps its own prior; name another"
+        )
     if not path.parent.is_dir():
         raise InputError(f"the folder of {path} does not exist; create it first")
     if path.exists():
         with contextlib.suppress(InputError):
-            if Prior.load(path) and not (given and path.samefile(given)) and not holds_run(path.parent):
+            if (
+                Prior.load(path)
+                and not (given and path.samefile(given))
+                and not holds_run(path.parent)
+            ):
                 return
         raise InputError(f"--save-prior would overwrite {path}; name a new file")
 
@@ -104,7 +114,8 @@ def compare(names: str, folder: Path, as_json: bool, **arguments: Any) -> None:
     )
     path = options.picture_path(folder, "nattack-compare.png", arguments["images"])
     results = {
-        name: attack(strategy=search, gradients=False, **arguments) for name, search in searches.items()
+        name: attack(strategy=search, gradients=False, **arguments)
+        for name, search in searches.items()
     }
     curves = {name: result.queries_to_success for name, result in results.items()}
     save_success_curves(path, {"": (curves, arguments["max_queries"])})

@@ -137,7 +137,9 @@ images = stacked(
         type=click.Choice(["auto", "scores", "classes", "tags"], case_sensitive=False),
         help="What a row of the model's output is.",
     ),
-    click.option("--threshold", type=NUMBER, default=0.5, help="Where a tag or a lone score is on."),
+    click.option(
+        "--threshold", type=NUMBER, default=0.5, help="Where a tag or a lone score is on."
+    ),
     trust,
 )
 

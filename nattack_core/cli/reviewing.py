@@ -80,7 +80,10 @@ def transfer(
         raise InputError("no run directory was given; name one that --out made")
     further = {name: OnnxModel(name, **preprocessing) for name in (*files, *models)}
     folder.mkdir(parents=True, exist_ok=True)
-    found, picture = replay.transfer(runs, further, device, trust_preprocessing), folder / "nattack-transfer.png"
+    found, picture = (
+        replay.transfer(runs, further, device, trust_preprocessing),
+        folder / "nattack-transfer.png",
+    )
     sources, targets = _brief(found.sources), _brief(found.targets)
     save_transfer_matrix(picture, found.rates, sources, targets)
     if as_json:

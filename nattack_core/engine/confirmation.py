@@ -142,7 +142,9 @@ class FirstConfirmedExample:
             best = step.best[claims]
             self.confirm(step.images[claims], take(step.rows, best), originals, step.margins[best])
 
-    def confirm(self, images: HostArray, candidates: Array, originals: Array, seen: HostArray) -> None:
+    def confirm(
+        self, images: HostArray, candidates: Array, originals: Array, seen: HostArray
+    ) -> None:
         """`seen` holds the margins that the search saw for these candidates."""
         problem, tracker = self._problem, self._tracker
         examples = self._region.export(candidates, originals)

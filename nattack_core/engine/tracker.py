@@ -36,7 +36,12 @@ class ImageTracker:
         return np.asarray(self.budget - self.queries[images])
 
     def observe(
-        self, images: HostArray, batch: Batch, margins: HostArray, lowest: HostArray, flat: HostArray | None = None,
+        self,
+        images: HostArray,
+        batch: Batch,
+        margins: HostArray,
+        lowest: HostArray,
+        flat: HostArray | None = None,
     ) -> None:
         """Record all rows' margins, and each population's lowest inside the region.
 
@@ -66,7 +71,9 @@ class ImageTracker:
         affordable = self.confirming[images] <= _LONG_SHOTS * self.queries[images]
         return np.asarray(affordable | (self.fooling[images] > _LIKELY))
 
-    def close_spent(self, images: HostArray, needs_scores: bool, exhausted: HostArray | bool = False) -> None:
+    def close_spent(
+        self, images: HostArray, needs_scores: bool, exhausted: HostArray | bool = False
+    ) -> None:
         """Decide those of `images` that are still open and have nothing left to try."""
         answers = self.answers[images]
         hopeless = exhausted | (

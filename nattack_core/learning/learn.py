@@ -63,7 +63,9 @@ def learn_distribution(
     problem = build_problem(request)
     images = problem.images
     if problem.goal.labels.ndim > 1:
-        raise InputError("distributions are learned for one class per image, not for tags; use attack")
+        raise InputError(
+            "distributions are learned for one class per image, not for tags; use attack"
+        )
     if (values := int(np.prod(images.shape))) > MAX_VALUES:
         raise InputError(
             f"the images have {values:,} values, over {MAX_VALUES:,}; give fewer at once"

@@ -16,8 +16,8 @@ from nattack_core.kernels.device import CPU, Array, Device, HostArray, NoGpuErro
 from nattack_core.querying.counter import QueryCounter
 from nattack_core.querying.drift import DriftCheck
 from nattack_core.querying.gradients import Differentiator
-from nattack_core.querying.reading import Reading
 from nattack_core.querying.probing import ModelTraits, probe
+from nattack_core.querying.reading import Reading
 
 
 class ProbeError(InputError):
@@ -97,7 +97,9 @@ def default_batch_size(device: Device, values: int) -> int:
     return min(most, 1 << max(0, int(math.log2(budget / values))))
 
 
-def open_model(model: Model, images: Images, name: str, batch_size: int | None, reading: Reading) -> CountedModel:
+def open_model(
+    model: Model, images: Images, name: str, batch_size: int | None, reading: Reading
+) -> CountedModel:
     """Open the model on the device `name`, and probe it."""
 
     def on(device: Device) -> CountedModel:

@@ -53,6 +53,8 @@ class DriftCheck:
         if np.isnan(fresh).any(axis=1).all() and not np.isnan(known).any():
             return True
         noise = max(spread(known), spread(fresh)) * math.sqrt(1 / len(known) + 1 / len(fresh))
-        old, new = (np.where(np.abs(draws) < 1e9, draws, 0).mean(axis=0) for draws in (known, fresh))
+        old, new = (
+            np.where(np.abs(draws) < 1e9, draws, 0).mean(axis=0) for draws in (known, fresh)
+        )
         moves, allowed = np.abs(new - old), self._tolerance * np.abs(old).max()
         return bool(moves.max() > allowed and np.sqrt((moves**2).mean()) > errors * noise)

@@ -60,7 +60,8 @@ class Reader:
 
     def exact(self, outputs: Array) -> HostArray:
         """Return float64 logits on the host. They show the model's decision, and add no ties."""
-        return np.asarray(self._convert(to_host(outputs).astype(np.float64))).clip(-1e300, 1e300)
+        logits = self._convert(to_host(outputs).astype(np.float64))
+        return np.asarray(logits, np.float64).clip(-1e300, 1e300)
 
     def decisions(self, outputs: Array) -> HostArray | None:
         """Return each row's class, if `logits` need not show it."""

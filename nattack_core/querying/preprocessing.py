@@ -89,7 +89,8 @@ def require_best_preprocessing(problem: Problem, *, always: bool = True) -> None
     if goal.labels.ndim == 1:
         labels = goal.labels[sample.images[:count]]
         found = {
-            "1 subtracted from the labels (they are counted from 1)": sample.predicted == labels - 1,
+            "1 subtracted from the labels (they are counted from 1)": sample.predicted
+            == labels - 1,
             "1 added to the labels (class 0 is a background class)": sample.predicted == labels + 1,
             **found,
         }
@@ -118,7 +119,9 @@ def _is_near_chance(sample: _Sample) -> bool:
     bar = chance + NEAR * (1 - chance)
     while sample.grow():
         judged = sample.credit[sample.decided]
-        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(len(judged)):  # three standard errors
+        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(
+            len(judged)
+        ):  # three standard errors
             return False
     return len(judged) >= LEAST_FOR_CHANCE and bool(judged.mean() <= bar)
 

@@ -92,7 +92,9 @@ class _Prober:
         self.answer = self.ask(connection.untouched)
         self.reader = reading.reader(self.answer, connection, connection.untouched)
 
-    def ask(self, endpoint: Endpoint, alone: bool = False, rows: HostArray | None = None) -> HostArray:
+    def ask(
+        self, endpoint: Endpoint, alone: bool = False, rows: HostArray | None = None
+    ) -> HostArray:
         fed = self.fed if rows is None else self._counter.device.take(self.fed, rows)
         try:
             return to_host(self._counter.query(endpoint, fed, alone or self.rows_interact))
@@ -167,7 +169,10 @@ def agrees(
     if isinstance(untouched, DecisionReader):
         if not isinstance(reader, RelatedReader):
             return False
-        same = untouched.open_ended or (reader.first, reader.count) == (untouched.first, untouched.count)
+        same = untouched.open_ended or (reader.first, reader.count) == (
+            untouched.first,
+            untouched.count,
+        )
         return same and (randomised or np.array_equal(rows[:, -1], answer[:, -1]))
     ours, theirs = reader.logits(rows), untouched.logits(answer)
     tags = type(untouched) is TagReader
@@ -175,7 +180,9 @@ def agrees(
         return False
     if randomised:
         return True
-    if before == "Sigmoid" and not tags:  # several sigmoids need not sum to 1, but they keep the order
+    if (
+        before == "Sigmoid" and not tags
+    ):  # several sigmoids need not sum to 1, but they keep the order
         best = np.take_along_axis(theirs, ours.argmax(axis=1)[:, None], axis=1)
         return not (best < theirs - 1e-3).any()
 

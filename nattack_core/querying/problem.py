@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from nattack_core.adapters.data.class_lists import count_names
 from nattack_core.adapters.data.classes import Classes
 from nattack_core.adapters.data.images import Images, open_images
 from nattack_core.adapters.data.labels import read_labels, read_targets
 from nattack_core.adapters.data.pictures import Framing
-from nattack_core.adapters.data.class_lists import count_names
 from nattack_core.adapters.data.tags import read_tags
-from nattack_core.querying.outputs import OutputKind, Reader, TagReader
-from nattack_core.querying.reading import Reading
-from nattack_core.threat.tags import build_tag_goal
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import Device, HostArray
 from nattack_core.querying.counted_model import CountedModel, ProbeError, open_model
+from nattack_core.querying.outputs import OutputKind, Reader, TagReader
+from nattack_core.querying.reading import Reading
 from nattack_core.request import Request
 from nattack_core.threat.goal import Goal, build_goal
+from nattack_core.threat.tags import build_tag_goal
 
 
 @dataclass
@@ -60,16 +60,21 @@ def build_problem(request: Request) -> Problem:
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
-def _open(request: Request, images: Images, opened: list[CountedModel]) -> tuple[CountedModel, Goal]:
+def _open(
+    request: Request, images: Images, opened: list[CountedModel]
+) -> tuple[CountedModel, Goal]:
     """The labels and class names may show that the outputs are to be read, and probed, anew."""
 
     def open_as(reading: Reading) -> CountedModel:
-        opened.append(open_model(request.model, images, request.device, request.batch_size, reading))
+        opened.append(
+            open_model(request.model, images, request.device, request.batch_size, reading)
+        )
         return opened[-1]
 
     model = open_as(reading := Reading(request.returns, request.threshold))
     if request.class_names is not None and model.traits.reader.open_ended:
-        model = open_as(dataclasses.replace(reading, class_count=count_names(request.class_names)))
+        count = count_names(request.class_names)
+        model = open_as(dataclasses.replace(reading, class_count=count))
     classes, reader = _classes(model, request.class_names), model.traits.reader
     declared = reader.kind in (OutputKind.TAG_LOGITS, OutputKind.TAG_PROBABILITIES)
     tags = None

@@ -44,7 +44,9 @@ class Reading:
             return self.returns == "classes"
         if connection.quantised or connection.ends_in_sigmoid is not None:
             return False
-        whole = rows.dtype.kind == "f" and (rows % 1 == 0).all() and 0 <= rows.min() < rows.max() > 1
+        whole = (
+            rows.dtype.kind == "f" and (rows % 1 == 0).all() and 0 <= rows.min() < rows.max() > 1
+        )
         return bool(rows.dtype.kind in "iu" or whole)
 
 

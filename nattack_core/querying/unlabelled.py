@@ -50,7 +50,9 @@ def _varied(shape: tuple[int, ...], numbers: HostArray) -> HostArray:
     rows = []
     for number in numbers.tolist():
         down, across = (2 ** (bits % 6) for bits in keyed_bits(number, np.arange(2)).tolist())
-        cells = np.arange(height)[:, None] * down // height * 64 + np.arange(width) * across // width
+        cells = (
+            np.arange(height)[:, None] * down // height * 64 + np.arange(width) * across // width
+        )
         if number % 4 == 0:
             cells = np.arange(height * width).reshape(height, width)
         planes = np.arange(channels)[:, None, None] * (number % 3 > 0)

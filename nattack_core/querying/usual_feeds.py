@@ -23,12 +23,16 @@ def usual_feeds(connection: Connection, channels: int) -> Iterator[tuple[str, Fe
     feeds = []
     for reverse in (False, True) if colour else (False,):
         for usual in (own, *_ANY_CHANNELS, *(_COLOUR if colour else _GREY)):
-            feed = dataclasses.replace(usual, reverse_channels=reverse, channels_last=own.channels_last)
+            feed = dataclasses.replace(
+                usual, reverse_channels=reverse, channels_last=own.channels_last
+            )
             if reverse and usual is not own:
                 feed = dataclasses.replace(feed, mean=feed.mean[::-1], std=feed.std[::-1])
             feeds.append(feed)
     where = "applied inside the callable" if connection.opaque else "and nothing else"
-    yield from ((f"{_in_words(feed)} {where}", feed) for feed in dict.fromkeys(feeds) if feed != own)
+    yield from (
+        (f"{_in_words(feed)} {where}", feed) for feed in dict.fromkeys(feeds) if feed != own
+    )
     if colour and connection.input_layout == "flat":
         other = dataclasses.replace(own, channels_last=not own.channels_last)
         yield f"the images passed as an {'NHWC' if other.channels_last else 'NCHW'} array", other

@@ -36,7 +36,9 @@ def render_summary(result: Result) -> str:
     return _templates().get_template("summary.html").render(_common(result, samples=3))
 
 
-def render_report(result: Result, provenance: Mapping[str, str], inputs: str, verifying: str, command: str) -> str:
+def render_report(
+    result: Result, provenance: Mapping[str, str], inputs: str, verifying: str, command: str
+) -> str:
     total, tags = len(result.status), result.labels.ndim > 1
     classes = np.flatnonzero(result.labels.any(axis=0)) if tags else np.unique(result.labels)
     return _templates().get_template("report.html").render(
@@ -81,7 +83,9 @@ def _short(name: str) -> str:
 
 def _class_name(result: Result, number: Any) -> str:
     if np.ndim(number):  # a row of tags
-        return _short(", ".join(_class_name(result, tag) for tag in np.flatnonzero(number)) or "none")
+        return _short(
+            ", ".join(_class_name(result, tag) for tag in np.flatnonzero(number)) or "none"
+        )
     return _short(result.class_names[number]) if result.class_names else str(number)
 
 
@@ -106,7 +110,11 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
     if result.robust_accuracy_range:
         share, black_box = words.share_name(result).capitalize(), words.black_box_figure(result)
         against = " against an attacker who has the file" if black_box else ""
-        yield f"{share}{against}, an upper bound", words.robust_accuracy(result), _robust_span(result)
+        yield (
+            f"{share}{against}, an upper bound",
+            words.robust_accuracy(result),
+            _robust_span(result),
+        )
         if black_box and result.black_box_status is not None:
             span = _robust_span(dataclasses.replace(result, status=result.black_box_status))
             yield f"{share} against an attacker who can only query", black_box, span

@@ -25,7 +25,9 @@ def radius_in_effect(result: Result) -> str:
 def radius_meaning(result: Result) -> str:
     eps, levels = radius(result.effective_eps), f"{result.effective_eps * 255:.3g}"
     if result.norm == "linf":
-        return f"A radius of {eps} lets each value of each pixel change by at most {levels} of its 255 levels."
+        return (
+            f"A radius of {eps} lets every pixel's values change by at most {levels} of 255 levels."
+        )
     return (
         f"A radius of {eps} limits the root of the summed squares of all changes to {levels} levels, "
         "where a pixel's value runs from 0 to 255."
@@ -55,7 +57,11 @@ def gate(result: Result) -> str | None:
             f"undecided: {figure}, but a gate passes only after at least {GATE_QUERIES:,} queries "
             "per image, or after a gradient check that found no masking; raise --max-queries"
         )
-    return f"passed: {figure}, at least {bar}" if verdict["passed"] else f"failed: {figure}, under {bar}"
+    return (
+        f"passed: {figure}, at least {bar}"
+        if verdict["passed"]
+        else f"failed: {figure}, under {bar}"
+    )
 
 
 def finding(result: Result) -> str:
@@ -79,7 +85,10 @@ def finding(result: Result) -> str:
 def trend(result: Result) -> str:
     """Say whether a larger budget is likely to break more images by queries."""
     by_queries, half = result.found_by == Finder.QUERIES, result.max_queries // 2
-    late, beyond = (by_queries & (result.queries > half)).sum(), (result.success & ~by_queries).sum()
+    late, beyond = (
+        (by_queries & (result.queries > half)).sum(),
+        (result.success & ~by_queries).sum(),
+    )
     if not np.any(result.black_box_status == Status.NOT_BROKEN):
         return "No search ran out of queries, so a larger budget would not change this."
     if late:
@@ -108,7 +117,9 @@ def gradient_check(result: Result) -> str | None:
     text = f"broke {found} more of {check.survivors} in {result.gradient_steps.sum():,} steps"
     if not check.masking:
         return text
-    signs = [f"they missed {check.missed} of {check.sampled} that queries broke"] * bool(check.missed)
+    signs = [f"they missed {check.missed} of {check.sampled} that queries broke"] * bool(
+        check.missed
+    )
     signs += [f"they showed nothing for {check.useless}"] * bool(check.useless)
     return f"{text}; the model masks its gradients ({' and '.join(signs)}), so this proves little"
 
@@ -152,10 +163,16 @@ def facts(result: Result) -> dict[str, str]:
         lines["single-draw rate"] = f"{result.single_draw_rate:.1%} (wrong in any one draw)"
     black_box = black_box_figure(result)
     if result.targets is None:
-        against = "against an attacker who has the file; " * bool(black_box or not result.by_queries)
-        lines[share] = f"{robust_accuracy(result)} ({against}an upper bound: more search may lower it)"
+        against = "against an attacker who has the file; " * bool(
+            black_box or not result.by_queries
+        )
+        lines[share] = (
+            f"{robust_accuracy(result)} ({against}an upper bound: more search may lower it)"
+        )
     if black_box:
-        lines["by queries alone"] = f"{black_box} (against an attacker who can only query the model)"
+        lines["by queries alone"] = (
+            f"{black_box} (against an attacker who can only query the model)"
+        )
     if check := gradient_check(result):
         lines["gradient check"] = check
     for other in result.smaller[::-1]:
@@ -170,5 +187,7 @@ def facts(result: Result) -> dict[str, str]:
             lines["queries"] += f"; median {np.median(counts):g} to break one"
         lines["search"] = f"{result.strategy} on {result.device}, reading {result.scores}"
     else:
-        lines["search"] = f"{result.strategy} on {result.device}, in {result.gradient_steps.sum():,} steps"
+        lines["search"] = (
+            f"{result.strategy} on {result.device}, in {result.gradient_steps.sum():,} steps"
+        )
     return lines

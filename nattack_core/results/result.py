@@ -153,7 +153,8 @@ class Result(Columns):
         """Return the totals and settings, ready for JSON."""
         shown = (
             "clean_accuracy", "success_rate", "robust_accuracy", "robust_accuracy_range",
-            "black_box_robust_accuracy", "single_draw_rate", "total_queries", "norm", "eps", "effective_eps", "strategy",
+            "black_box_robust_accuracy", "single_draw_rate", "total_queries", "norm", "eps",
+            "effective_eps", "strategy",
             "max_queries", "seed", "device", "scores", "randomised", "labelled", "gate",
         )  # fmt: skip
         check = self.gradient_check
@@ -164,7 +165,8 @@ class Result(Columns):
             **{name: getattr(self, name) for name in shown},
             "found_by": {by.value: int((self.found_by == by).sum()) for by in Finder},
             "gradient_steps": int(self.gradient_steps.sum()),
-            "gradient_check": check and {**vars(check), "ran": not check.failure, "masking": check.masking},
+            "gradient_check": check
+            and {**vars(check), "ran": not check.failure, "masking": check.masking},
         }
         if self.smaller:
             varying = "eps", "effective_eps", *map(str, Status), *shown[1:4]

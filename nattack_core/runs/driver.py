@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from nattack_core import strategies
-from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
+from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.querying.problem import Problem
 from nattack_core.results.record import Findings
 from nattack_core.results.status import OPEN, Status
@@ -68,7 +68,9 @@ class RunDriver:
             search, strategy=strategies.resolve("gradient"), prior=None, init=None, known_right=True
         ).fitted_to(self.problem)
         for level in () if state.check_failure else levels:
-            self._one_radius(level, dataclasses.replace(job, region=self.regions[level]), check=True)
+            self._one_radius(
+                level, dataclasses.replace(job, region=self.regions[level]), check=True
+            )
 
     def _one_radius(self, level: int, job: Job, *, check: bool = False) -> None:
         """When the engine's own arrays do not fit, what is unfinished starts again in fewer slots."""

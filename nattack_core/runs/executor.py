@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.engine.loop import Engine
+from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.querying.problem import Problem
 from nattack_core.results.record import Findings
 from nattack_core.strategies.starts.prior import Prior
@@ -52,7 +52,9 @@ def run_here(problem: Problem, job: Job, deliver: Deliver) -> None:
             hand_over(engine.slots.prior, bool((engine.tracker.remaining(job.pilot) <= 0).any()))
         follow(engine.run())
     except TurnedOutRandomError:
-        with contextlib.suppress(TurnedOutRandomError):  # a model that changed also answers in two ways
+        with contextlib.suppress(
+            TurnedOutRandomError
+        ):  # a model that changed also answers in two ways
             problem.model.require_unchanged()
         raise TurnedOutRandomError(problem.keys, engine.tracker.queries) from None
     finally:

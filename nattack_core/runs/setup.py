@@ -17,9 +17,9 @@ from nattack_core.adapters.data.layout import Layout
 from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.counted_model import CountedModel
-from nattack_core.request import Request
 from nattack_core.querying.outputs import OutputKind
 from nattack_core.querying.problem import Problem
+from nattack_core.request import Request
 from nattack_core.threat.region import Region
 
 _PROBE_CLASSES = 16

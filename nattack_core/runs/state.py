@@ -135,4 +135,6 @@ class RunState:
         sample, left = status[self._masking_sample()], self._survivors(0)
         sample = sample[sample != OPEN]
         missed, useless = sample != Status.BROKEN, status[left] == Status.INCONCLUSIVE
-        return GradientCheck(None, int(left.sum()), int(useless.sum()), len(sample), int(missed.sum()))
+        return GradientCheck(
+            None, int(left.sum()), int(useless.sum()), len(sample), int(missed.sum())
+        )

@@ -124,7 +124,9 @@ class Answer:
     margins: Array  # negative means fooled
     host_margins: HostArray
     host_losses: HostArray  # the margins, or for a target its cross-entropy
-    gradients: Array = None  # of each row's objective, in pixel units, for a strategy that needs them
+    gradients: Array = (
+        None  # of each row's objective, in pixel units, for a strategy that needs them
+    )
 
     def rows(self, chosen: slice) -> Answer:
         parts: list[Any] = [None if part is None else part[chosen] for part in vars(self).values()]

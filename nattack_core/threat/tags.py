@@ -86,8 +86,12 @@ class TagGoal(Goal):
         return {**super().record(), "tags": True}
 
 
-def build_tag_goal(classes: Classes, count: int, tags: HostArray | None, targets: Any, reject: Any) -> TagGoal:
+def build_tag_goal(
+    classes: Classes, count: int, tags: HostArray | None, targets: Any, reject: Any
+) -> TagGoal:
     if targets is not None or reject is not None:
-        raise InputError("with tags, any change of the set counts; leave out targets and reject_class")
+        raise InputError(
+            "with tags, any change of the set counts; leave out targets and reject_class"
+        )
     labels = np.full((count, classes.count), -1) if tags is None else tags
     return TagGoal(classes, labels.astype(np.int8), tags is not None, None)

@@ -13,11 +13,11 @@ import numpy as np
 
 from nattack_core.adapters.data.arrays import adopt, converter_to
 from nattack_core.adapters.data.images import Images
-from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray, NoGpuError, cores, device_of, gpu, to_host
 from nattack_core.querying.counted_model import CountedModel, open_model
+from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.querying.probing import OWN_PROBES
 from nattack_core.querying.problem import Problem
 from nattack_core.request import Request

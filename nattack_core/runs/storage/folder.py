@@ -151,7 +151,9 @@ class Folder:
 
         facts = provenance(self.setup, self.model, self.sittings)
         command = repeating(self.setup, self.model, result)
-        page = render_report(result, facts, inputs_in_words(self.setup, self.model), verifying(self.model), command)
+        page = render_report(
+            result, facts, inputs_in_words(self.setup, self.model), verifying(self.model), command
+        )
         return page.encode("utf-8", "backslashreplace")
 
 

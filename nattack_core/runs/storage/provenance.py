@@ -35,7 +35,9 @@ def inputs_in_words(setup: Setup, model: StoredModel) -> str:
     framing, (height, width) = setup.images.get("framing"), setup.layout.chw[1:]
     steps = [
         f"{step} {' × '.join(map(str, size)) if isinstance(size, list) else size}"
-        for step, size in zip(("resized to", "cropped to the central"), (framing or {}).values(), strict=False)
+        for step, size in zip(
+            ("resized to", "cropped to the central"), (framing or {}).values(), strict=False
+        )
         if size is not None
     ]
     framed = "This run did not record any resize or crop."
@@ -63,7 +65,12 @@ def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
         "max_queries": result.max_queries,
         "seed": setup.seed,
     }
-    usual = {"reject_class": None, "returns": "auto", "threshold": 0.5, "trust_preprocessing": False}
+    usual = {
+        "reject_class": None,
+        "returns": "auto",
+        "threshold": 0.5,
+        "trust_preprocessing": False,
+    }
     arguments |= {key: value for key in usual if (value := getattr(setup, key)) != usual[key]}
     checked = result.gradient_check is not None
     if checked != (name == "auto" and "model" in setup.sha256):
@@ -73,7 +80,10 @@ def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
         flags = as_flags({**arguments, "strategy": name})
         return shlex.join(["nattack", "run", path, "images.npy", *flags, *settings])
     kind = model.expression.partition("(")[0]
-    lines, images = [f"from nattack_core import {'' if kind == 'model' else f'{kind}, '}attack"], "'images.npy'"
+    lines, images = (
+        [f"from nattack_core import {'' if kind == 'model' else f'{kind}, '}attack"],
+        "'images.npy'",
+    )
     search = repr(name)
     if tuned:
         own = name.title().replace("-", "")

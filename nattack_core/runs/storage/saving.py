@@ -188,8 +188,10 @@ class SavedRunState(RunState):
     def end(self, result: Result) -> None:
         """Write the files that people read. Repeating a finished run restores only missing ones."""
         saved, path = self.folder, self.folder.path
-        if saved.ended and self.fail_under == self._ended_under and all(
-            (path / n).exists() for n in (folder.TABLE, folder.SUMMARY, folder.REPORT)
+        if (
+            saved.ended
+            and self.fail_under == self._ended_under
+            and all((path / n).exists() for n in (folder.TABLE, folder.SUMMARY, folder.REPORT))
         ):
             return
         wanted = {saved.files.name(level, image) for level, image in self._examples()}

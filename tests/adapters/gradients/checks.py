@@ -13,7 +13,7 @@ from nattack_core.adapters.gradients.backward import (
     backward_graph,
     given_cotangent,
 )
-from nattack_core.adapters.models.session import runtime
+from nattack_core.adapters.runtime import runtime
 
 
 def examples(count):

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from benchmarks.graphs import node, save_graph, tensor
-from nattack_core.adapters.models.session import runtime
+from nattack_core.adapters.runtime import runtime
 from tests.adapters.gradients.checks import assert_close, differentiated, forward, model_of, normal
 
 X = normal(3, 4)
