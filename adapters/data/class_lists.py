@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nattack_core.adapters.data.tables import letters, read_text
+from nattack_core.adapters.data.tables import HEADER_ROWS, letters, read_table, read_text
 from nattack_core.errors import InputError, one_line
 
 _GAP = r"""["']?(?:\s*[:,;|=]\s*|[.)]?\s+)["']?"""
@@ -18,6 +18,7 @@ _NUMBER_FIRST = re.compile(rf"""["']?(?P<number>\d{{1,9}})(?:\.0)?{_GAP}(?P<name
 _NUMBER_LAST = re.compile(rf"(?P<name>.+?){_GAP}(?P<number>\d{{1,9}})")
 _SYNSET = re.compile(rf"(?P<id>n\d{{8}}){_GAP}(?P<name>.+)")
 _HEADINGS = ("name", "names", "class", "classes", "classname", "classnames", "label", "labels")
+_ID_HEADINGS = ("id", "index", "classid")
 _JSON_KEYS = ("id2label", "label2id", "classtoidx", "labelnames", "categories", *_HEADINGS)
 
 
@@ -40,6 +41,13 @@ def read_class_list(given: Any, numbers: Sequence[int]) -> ClassList:
     path = Path(given)
     text = read_text(path)
     if path.suffix.lower() != ".json" and not re.match(r'\s*[\[{]\s*[\[{"]', text):
+        rows = [cells for _, cells in read_table(path)]
+        for at, cells in enumerate(rows[:HEADER_ROWS]):
+            headings = set(map(letters, cells))
+            # Only a header tells a further column from a name with a comma in it.
+            if len(headings - {""}) > 2 and headings & {*_ID_HEADINGS} and headings & {*_HEADINGS}:
+                records = [dict(zip(cells, row, strict=True)) for row in rows[at + 1 :]]
+                return _from_data(records, numbers, str(path))
         return _from_lines(text, numbers, str(path))
     try:
         return _from_data(json.loads(text), numbers, str(path))
@@ -103,7 +111,7 @@ def _pair(item: Any, where: str) -> tuple[Any, Any]:
     """Return the number or id, and the name, of an entry such as {"id": 3, "name": "cat"}."""
     if isinstance(item, Mapping):
         fields = {letters(str(key)): value for key, value in item.items()}
-        groups = (("id", "index", "classid"), _HEADINGS)
+        groups = (_ID_HEADINGS, _HEADINGS)
         item = [fields[key] for keys in groups for key in [k for k in keys if k in fields][:1]]
     if not isinstance(item, list | tuple) or len(item) != 2:
         raise InputError(f"{where} has an entry that is not an id and a name; give a list of names")

@@ -76,6 +76,9 @@ def _find_header(
                 raise InputError(
                     f"{path}, line {line}: two columns are {cells[columns[0]]!r}; keep one"
                 )
+            # A row such as "y,2" gives the class of the picture y.png.
+            if any(cell.isdecimal() for cell in cells):
+                columns = [c for c in columns if letters(cells[c]) != "y"]
             if columns:
                 found = index, min(columns, key=lambda c: group.index(letters(cells[c])))
                 break

@@ -38,6 +38,7 @@ def read_tag_table(
     if found := _named_columns(path, rows, classes) or _mark_columns(path, rows, classes):
         sheet, columns = found
         rows = _rows_of_images(sheet, columns, count, names, classes)
+        _refuse_gaps(path, rows, columns)
         return np.array([[_on(path, line, cells[c]) for c in columns] for line, cells in rows])
     sheet, column = _list_column(path, rows, classes)
     lists = [_listed(cell, classes) or [] for cell in sheet.cells(column)]
@@ -65,6 +66,15 @@ def _on(path: Path, line: int, cell: str) -> bool:
     if (mark := _mark(cell)) is None:
         raise InputError(f"{path}, line {line}: {cell!r} is neither on nor off; give 1 or 0")
     return mark
+
+
+def _refuse_gaps(path: Path, rows: list[Row], columns: list[int]) -> None:
+    """A blank means off only in a sheet that has no other way to say so."""
+    off = {cells[c]: line for line, cells in rows for c in columns if _mark(cells[c]) is False}
+    if "" in off and len(off) > 1:
+        raise InputError(
+            f"{path}, line {off['']}: a tag is blank, though others are {max(off)!r}; give 1 or 0"
+        )
 
 
 def _named_columns(path: Path, rows: list[Row], classes: Classes) -> tuple[Sheet, list[int]] | None:

@@ -170,6 +170,7 @@ def test_a_column_that_names_no_picture_is_never_used_in_order(tmp_path, heading
         "0 ant\n1 sea lion\n2 cat\n",
         "2: cat\n0: ant\n1: sea lion\n",
         "Classes\nid;name\n1;ant\n3;cat\n2;sea lion\n",
+        "name,id,note\ncat,2,x\nant,0,\nsea lion,1,y\n",
         "1. ant\n2. sea lion\n3. cat\n",
         '"0","ant"\n"1","sea lion"\n"2","cat"\n',
         "cat,2\nant,0\nsea lion,1\n",

@@ -89,6 +89,7 @@ def test_classes_and_their_mistakes_are_not_taken_for_tags(tmp_path, text):
         ("file,ant,sea lion,cat\na,1,0,1\nb,0,-1,0\nc,0,1,0\nd,1,1,0\n", "line 3: '-1'"),
         ("file,ant,sea lion,cat\nw,1,0,1\nx,0,0,0\ny,0,1,0\nz,1,1,0\n", "names none"),
         ("ant,sea lion,cat\nx,,x\n,,\n,x,\nx,x,\n", "3 rows of tags for 4 images"),
+        ("a,1,0,1\nb,0,,0\nc,0,1,0\nd,1,1,0\n", "line 2: a tag is blank"),
         ("1,0\n0,0\n0,1\n1,1\n", "2 columns of 0 and 1"),
         ("file,tags\na,ant cat\nb,dog\nc,ant\nd,cat\n", "line 3: 'dog'"),
         ("file,label\na,2\nb,0\nc,2\nd,2\n", "one class per image"),
