@@ -29,10 +29,15 @@ class ClassList:
     from_one: bool = False  # the list numbers from 1 what the model numbers from 0
 
 
+def count_names(given: Any) -> int:
+    """Count the classes in a list, for a model whose output does not show how many it has."""
+    return len(read_class_list(given, ()).names)
+
+
 def read_class_list(given: Any, numbers: Sequence[int]) -> ClassList:
     """Read a sequence, a mapping, a file, or names with commas between them.
 
-    numbers: the model's own number for each of its scores.
+    numbers: the model's own number for each of its scores, or none if they are not known.
     """
     if not isinstance(given, str | os.PathLike):
         return _from_data(given, numbers, "class_names")
@@ -60,17 +65,19 @@ def _from_lines(text: str, numbers: Sequence[int], where: str) -> ClassList:
         text = re.sub(r"""(?m)['"][,}]?\s*$""", "", text.lstrip().removeprefix("{"))
     lines = [line.strip().strip(' \t,;|"') for line in text.splitlines()]
     lines = [line for line in lines if line]
-    if len(lines) == 1 < len(numbers):
+    if len(lines) == 1 != len(numbers):
         lines = [name.strip(' "') for name in re.split(r"[,;|\t]", lines[0])]
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         # A title or a header may stand above the numbered lines.
-        surplus = max(len(lines) - len(numbers), 0)
-        start = next((at for at in range(surplus) if pattern.fullmatch(lines[at])), surplus)
+        surplus = max(len(lines) - len(numbers), 0) if numbers else min(len(lines) // 3 + 1, 3)
+        start = next(
+            (at for at, line in enumerate(lines[:surplus]) if pattern.fullmatch(line)), surplus
+        )
         matches = [match for line in lines[start:] if (match := pattern.fullmatch(line))]
         entries = [(int(match["number"]), match["name"], match[0]) for match in matches]
-        if len(entries) == len(lines) - start and _is_numbering(entries, numbers):
+        if len(entries) == len(lines) - start > 0 and _is_numbering(entries, numbers):
             return _in_order(entries, numbers, where)
-    if len(lines) == len(numbers) + 1 and letters(lines[0]) in _HEADINGS:
+    if lines and len(numbers) in (0, len(lines) - 1) and letters(lines[0]) in _HEADINGS:
         del lines[0]
     elif any(map(_SYNSET.fullmatch, lines[:3])) and len(lines) > len(numbers):
         lines = [line for line in lines if _SYNSET.fullmatch(line)]
@@ -81,7 +88,9 @@ def _is_numbering(entries: list[tuple[int, str, str]], numbers: Sequence[int]) -
     """The numbers in "1 star" and "2 stars", or in "30 km/h", are part of the names."""
     distinct = len({name.removesuffix("s") for _, name, _ in entries})
     first = min((number for number, _, _ in entries), default=None)
-    return first in (0, 1, min(numbers)) and distinct > len(entries) / 2
+    return first in (0, 1, min(numbers, default=0)) and distinct > max(
+        len(entries) / 2, len(numbers) != 1
+    )
 
 
 def _from_data(data: Any, numbers: Sequence[int], where: str) -> ClassList:

@@ -122,7 +122,7 @@ def _too_large(height: int, width: int) -> bool:
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[ImageFile]:
     """Open a picture whose header shows that it can be read, without decoding it."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     # TGA files have no signature, so a damaged file of another kind could pass for one.
     formats = [f for f in picture_files.FORMATS if f != "TGA" or path.suffix.lower() == ".tga"]
@@ -145,7 +145,7 @@ def _opened(path: Path) -> Iterator[ImageFile]:
         raise InputError(f"{path} is over {_LIMITS}; {shrink}") from error
     except MemoryError as error:
         raise InputError(f"there is not enough memory to decode {path}; {shrink}") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(
             f"cannot read the image {path}: it is damaged, or is not a grey or colour picture in "
             f"{picture_files.KINDS}; convert or remove it"

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from nattack_core import InputError
+from nattack_core.adapters.data.class_lists import count_names
 from nattack_core.adapters.data.classes import Classes
 from nattack_core.adapters.data.images import open_images
 from nattack_core.adapters.data.labels import read_labels, read_targets
@@ -167,6 +168,8 @@ def test_a_column_that_names_no_picture_is_never_used_in_order(tmp_path, heading
 @pytest.mark.parametrize(
     "text",
     [
+        "ant\nsea lion\ncat\n",
+        "Name\nant\nsea lion\ncat\n",
         "0 ant\n1 sea lion\n2 cat\n",
         "2: cat\n0: ant\n1: sea lion\n",
         "Classes\nid;name\n1;ant\n3;cat\n2;sea lion\n",
@@ -185,6 +188,7 @@ def test_a_column_that_names_no_picture_is_never_used_in_order(tmp_path, heading
 def test_class_lists(tmp_path, text):
     (tmp_path / "classes").write_text(text)
     assert Classes(3, tmp_path / "classes").names == NAMES
+    assert count_names(tmp_path / "classes") == 3
 
 
 @pytest.mark.parametrize("names", [["1 star", "2 stars", "3 stars"], ["20 up", "30 in", "50 on"]])
