@@ -144,7 +144,11 @@ def test_large_sets_stay_on_the_disk(tmp_path, monkeypatch, name):
     (np.save if name == "a.npy" else np.savez_compressed)(tmp_path / name, images)
     tracemalloc.start()
     result = attack(
-        lambda x: x[:, 0, 0, :2], tmp_path / name, max_queries=1, strategy="nattack-paper"
+        lambda x: x[:, 0, 0, :2],
+        tmp_path / name,
+        max_queries=1,
+        strategy="nattack-paper",
+        returns="scores",
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
