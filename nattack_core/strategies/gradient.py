@@ -31,6 +31,7 @@ _MEMORY = 0.8  # of each value's squared gradients
 _MOMENTUM = 0.6  # for a randomised model only
 _SOFTNESS = 0.1  # of the maximum over the classes that defeat the attack, as a share of the gap
 _NOISE_OFFSETS = 2**16
+_HALVINGS = 12
 
 
 @dataclass
@@ -97,11 +98,9 @@ class Gradient(Strategy[GradientState]):
 
     @override
     def ask(self, state: GradientState, slots: Slots, batch: Batch, out: Array) -> None:
-        task = slots.task
-        out[...] = state.move[task.device.put(batch.slot_of_row)]
-        if task.region.norm == "l2" and task.region.grid:
-            # The engine makes up for rounding only in a row that reaches the sphere.
-            out[...] = unit_rms(out) * np.float32(1.001 * task.pixel_radius)
+        task, at = slots.task, slots.task.device.put(batch.slot_of_row)
+        needs_rounding = task.region.norm == "l2" and task.region.grid
+        out[...] = _rounded(task, state.move[at], slots.clean[at]) if needs_rounding else state.move[at]
 
     @override
     def objectives(self, state: GradientState, slots: Slots, batch: Batch) -> HostArray:
@@ -208,3 +207,22 @@ def _projected(task: Task, moves: Array, clean: Array) -> Array:
     """Clip to [0, 1] first, so that none of an L2 radius is spent outside it."""
     xp = task.device.xp
     return task.project(xp.minimum(xp.maximum(moves, -clean), 1 - clean))
+
+
+def _rounded(task: Task, moves: Array, clean: Array) -> Array:
+    """Return the longest multiple of each move that is in the L2 ball once rounded to the grid.
+
+    The engine's own search for that multiple may leave 2.5 % of the radius unused.
+    """
+    xp, limit = task.device.xp, np.float32(255 * task.pixel_radius)
+    moves, lowest = unit_rms(moves) * limit, -xp.rint(255 * clean)
+    highest, scale = lowest + 255, xp.full((len(moves), 1, 1, 1), 2**-4, np.float32)
+
+    def levels(scale: Array) -> Array:
+        return xp.minimum(xp.maximum(xp.rint(moves * scale), lowest), highest)
+
+    for halving in range(_HALVINGS):
+        larger = scale * np.float32(2 ** (4 / 2**halving))
+        scale = xp.where(rms(levels(larger)) <= limit, larger, scale)
+    # Values that only just round to these levels make a row too short for the engine to shrink.
+    return ((chosen := levels(scale)) - np.float32(0.37) * xp.sign(chosen)) / 255

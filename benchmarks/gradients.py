@@ -1,0 +1,161 @@
+"""The gradient search beside APGD in PyTorch, and the gradient check within a default run.
+
+    python -m benchmarks.gradients [PART ...] [--threads N]
+
+It needs the reference data. The parts `tasks` and `wild` also need the bench extra.
+"""
+
+import argparse
+import dataclasses
+import json
+
+import numpy as np
+import onnx
+
+from benchmarks import cases
+from benchmarks.data import DATA, data_set, model_path, vnncomp_outcomes
+from benchmarks.efficiency import geometric_mean
+from benchmarks.timing import print_table, timed
+from nattack_core import OnnxModel, attack
+
+
+def search(case, *, uint8=False, **options):
+    images = case.images if uint8 else case.floats()
+    settings = {"eps": case.eps, "norm": case.norm, "device": "cpu", "progress": False}
+    return attack(case.model, images, case.labels, **settings, **options)
+
+
+def survivors(result):
+    return int(np.isin(result.status, ("not_broken", "inconclusive")).sum())
+
+
+def apgd(network, case, threads):
+    """Return the survivors of APGD-CE and then targeted APGD, and the gradients that they took."""
+    import torch
+    from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
+
+    torch.set_num_threads(threads)
+    gradients = []
+
+    def predict(x):
+        if x.requires_grad and torch.is_grad_enabled():
+            gradients.append(len(x))
+        return network(x)
+
+    images = torch.tensor(case.floats()).permute(0, 3, 1, 2).contiguous()
+    labels = torch.tensor(case.labels)
+    norm = {"linf": "Linf", "l2": "L2"}[case.norm]
+    for kind in (APGDAttack, APGDAttack_targeted):  # 100 steps each, and nine targets
+        if len(images):
+            found = kind(predict, norm=norm, eps=case.eps, device="cpu").perturb(images, labels)
+            with torch.no_grad():
+                right = network(found).argmax(1) == labels
+            images, labels = images[right], labels[right]
+    return len(images), sum(gradients)
+
+
+def converted(path):
+    import onnx2torch
+
+    return onnx2torch.convert(onnx.load(path)).eval().requires_grad_(False)
+
+
+def shared_case(model, data, rows, eps, threads, norm="linf"):
+    images, labels = (values[rows] for values in data_set(data))
+    return cases.Case(OnnxModel(model_path(model), threads=threads), images, labels, eps, 0, norm)
+
+
+def against_apgd(name, case, threads):
+    """Yield the table's rows, and return our survivors, APGD's, and the ratio of gradients.
+
+    Our time includes loading the file and building its backward graph. The peer's leaves out
+    importing PyTorch and converting the model.
+    """
+    ours, seconds = timed(search, case, strategy="gradient")
+    on_grid = survivors(search(case, uint8=True, strategy="gradient"))
+    (theirs, steps), their_seconds = timed(apgd, converted(case.model.path), case, threads)
+    left, spent = survivors(ours), ours.gradient_steps.sum()
+    yield f"{name}: survivors of {len(case.labels)}", f"{left}, APGD {theirs}", "at most 1 more"
+    yield f"{name}: survivors on the 8-bit grid", str(on_grid), "at most 2 more than on floats"
+    yield f"{name}: gradients", f"{spent:,}, APGD {steps:,}: {steps / spent:.1f}×", "10×"
+    ratio = their_seconds / seconds
+    yield f"{name}: seconds", f"{seconds:.1f}, APGD {their_seconds:.0f}: {ratio:.1f}×", "10×"
+    return left, theirs, steps / spent
+
+
+def tasks(threads):
+    figures = []
+    for name, spec in json.loads((DATA / "gradient_reference.json").read_text()).items():
+        given = (spec[key] for key in ("model", "data", "rows", "eps"))
+        case = shared_case(*given, threads, spec["norm"])
+        figures.append((yield from against_apgd(name, case, threads)))
+    ours, theirs, ratios = zip(*figures, strict=True)
+    yield "all tasks: survivors", f"{sum(ours)}, APGD {sum(theirs)}", "no more"
+    yield "all tasks: fewer gradients", f"{geometric_mean(ratios):.1f}×", "20×"
+
+
+def through_our_gradients(case):
+    """Return a PyTorch function of the model's logits, for files that onnx2torch cannot convert."""
+    import torch
+
+    from nattack_core.querying.problem import build_problem
+    from nattack_core.request import Request
+
+    model = build_problem(Request(case.model, case.images, strategy="gradient", device="cpu")).model
+
+    class Logits(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.fed = model.connection.feed.apply(x.detach().contiguous().numpy())
+            return torch.tensor(model.search(context.fed).logits)
+
+        @staticmethod
+        def backward(context, weights):
+            return torch.tensor(model.differentiate(context.fed, weights.numpy()).gradients)
+
+    return Logits.apply
+
+
+def wild(threads):
+    """These third-party models played no part in choosing the search's settings."""
+    for name, case in cases.wild_cases(threads):
+        case = dataclasses.replace(case.rows(slice(30)), eps=case.eps // (2 / 255) / 255)
+        ours = search(case, strategy="gradient")
+        theirs, steps = apgd(through_our_gradients(case), case, threads)
+        figure = f"{survivors(ours)}, APGD {theirs}; {steps / ours.gradient_steps.sum():.1f}×"
+        yield f"{name}: survivors of {len(case.labels)}; fewer gradients", figure, ""
+
+
+def vnncomp(threads):
+    for verdict, target in (("sat", "at least 27"), ("unsat", "0")):
+        broken = vnncomp_outcomes(verdict)
+        yield f"default run: {verdict} rows broken", f"{sum(broken)} of {len(broken)}", target
+
+
+def randomised(threads):
+    case = shared_case("cifar10_rse_resnet20_stochastic", "cifar10", slice(40), 8 / 255, threads)
+    for name, options in (("gradients alone", {"strategy": "gradient"}), ("default run", {})):
+        result = search(case, uint8=True, **options)
+        broken, right = (result.status == "broken").sum(), result.clean_correct.sum()
+        yield f"randomised model, {name}: broken", f"{broken} of {right}", "65 %"
+
+
+def overhead(threads):
+    case = shared_case("cifar10_adv2_resnet4b", "cifar10", slice(100), 4 / 255, threads)
+    (_, without), (_, checked) = (timed(search, case, gradients=on) for on in (False, None))
+    yield "the check's cost", f"{checked / without - 1:.1%} of {without:.0f} s", "at most 10 %"
+
+
+PARTS = {part.__name__: part for part in (tasks, wild, vnncomp, randomised, overhead)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=PARTS)
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    print_table(row for name in options.parts or PARTS for row in PARTS[name](options.threads))
+
+
+if __name__ == "__main__":
+    main()
