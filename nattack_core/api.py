@@ -9,7 +9,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, Never
 
-from nattack_core.adapters.data.pictures import Size
+from nattack_core.adapters.data.masks import read_mask
+from nattack_core.adapters.data.pictures import Framing, Size
 from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
@@ -29,6 +30,7 @@ from nattack_core.runs.storage import disk, saving
 from nattack_core.strategies.base import Strategy
 from nattack_core.strategies.starts.prior import Prior
 from nattack_core.threat.region import Region
+from nattack_core.threat.window import Window
 
 
 def attack(
@@ -36,7 +38,7 @@ def attack(
     images: Any,
     labels: Any = None,
     *,
-    eps: float | Sequence[float] | None = None,
+    eps: float | Sequence[float] | str | None = None,
     norm: str = "linf",
     targets: Any = None,
     strategy: str | Strategy[Any] = "auto",
@@ -59,6 +61,7 @@ def attack(
     threshold: float = 0.5,
     trust_preprocessing: bool = False,
     gradients: bool | None = None,
+    mask: Any = None,
     **unknown: Never,
 ) -> Result:
     """Search for an adversarial example of each image, from the model's outputs alone.
@@ -70,6 +73,7 @@ def attack(
     images: NCHW, NHWC, NHW or one image, as uint8 or floats in [0, 1]; or a folder or a file.
     labels: the true classes; left out, those stored with the images, or the model's predictions.
     eps, norm: the radius in [0, 1] pixel units, or several; "linf" (8/255 unless given) or "l2".
+        With eps="smallest", each image's smallest perturbation is sought.
     targets: the class that each image should be given, for a targeted attack.
     max_queries: the most evaluations that one image's search may use.
     run_dir: a folder to save the run in as it goes. The same call again resumes it.
@@ -91,7 +95,11 @@ def run_request(request: Request) -> Result:
 
 def solve(request: Request, problem: Problem, cluster: Cluster | None = None) -> Result:
     images, run_dir = problem.images, request.run_dir
-    regions = Region.all_of(request.eps, request.norm, images.dtype, math.prod(images.layout.item))
+    window = None
+    if request.mask is not None:
+        window = Window.of(read_mask(request.mask, images, Framing(request.resize, request.crop)))
+    size = math.prod(images.layout.item)
+    regions = Region.all_of(request.eps, request.norm, images.dtype, size, window)
     job = Job.of(request, problem, regions[0])
     job.fitted_to(problem)  # refuses an impossible job before a folder is made for it
     setup = Setup.of(request, problem, job, regions)

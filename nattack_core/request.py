@@ -13,8 +13,10 @@ from nattack_core.adapters.data.pictures import Size
 from nattack_core.adapters.models.kinds import as_model
 from nattack_core.errors import InputError, whole
 from nattack_core.strategies.starts.prior import Prior
+from nattack_core.threat.region import SMALLEST
 
 MAX_QUERIES, MAX_BATCH_SIZE, MAX_WORKERS = 10**9, 2**16, 1024
+SMALLEST_BUDGET = 1000  # a search for the smallest perturbation spends all of it on every image
 _RETURNS = ("auto", "scores", "classes", "tags")
 _DEVICES = r"auto|cpu|cuda(:\d+)?"
 
@@ -49,11 +51,15 @@ class Request:
     threshold: float = 0.5
     trust_preprocessing: bool = False
     gradients: bool | None = None
+    mask: Any = None
+    surrogates: Any = ()
     fail_under: float | None = None  # the command line's gate
 
     def __post_init__(self) -> None:
         self.strategy = strategies.resolve(self.strategy)
-        budget = self.strategy.default_budget if self.max_queries is None else self.max_queries
+        smallest = isinstance(self.eps, str) and self.eps == SMALLEST
+        usual = SMALLEST_BUDGET if smallest else self.strategy.default_budget
+        budget = usual if self.max_queries is None else self.max_queries
         self.max_queries = whole("max_queries", budget, 1, MAX_QUERIES)
         self.seed = whole("seed", self.seed, 0, 2**64 - 1)
         if self.batch_size is not None:
@@ -80,5 +86,9 @@ class Request:
         if self.fail_under is not None and self.targets is not None:
             raise InputError(
                 "a targeted run has no robust accuracy; leave out --fail-under or --targets"
+            )
+        if self.fail_under is not None and smallest:
+            raise InputError(
+                "a gate needs one radius; leave out --fail-under, or give --eps a number"
             )
         self.model = as_model(self.model)

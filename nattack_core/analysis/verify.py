@@ -81,6 +81,8 @@ class _Checker:
         ):
             yield f"{folder.SETUP} has been altered: its SHA-256 differs"
         given = {name: [values] for name, values in self.saved.given.items()}
+        if self.saved.mask is not None:
+            given["mask"] = [self.saved.mask]
         for name, arrays in {"images": map(images.fetch, images.chunks()), **given}.items():
             if sha256(arrays) != self.setup.sha256[name]:
                 yield f"{name}.npy has been altered: its SHA-256 differs"
@@ -146,12 +148,18 @@ class _Checker:
         moves = values - saved.images.read(images, CPU).reshape(values.shape)
         distances = np.linalg.norm(moves, math.inf if setup.norm == "linf" else 2, axis=1) / top
 
+        strayed = np.zeros(len(rows), bool)
+        if (mask := saved.mask) is not None:
+            changed = moves.reshape(rows.shape).any(axis=1)
+            strayed = (changed & ~mask[images % len(mask)]).any(axis=(1, 2))
+
         def lead(scores: HostArray, cases: HostArray) -> HostArray:
             return self.claims.fooled(scores, records[cases], saved.state.randomised)
 
         for wrong, fault in (
             (~((values >= 0) & (values <= top)).all(axis=1), "has values outside the pixel range"),
             (~(distances <= setup.effective_eps[level]), "lies outside the radius"),
+            (strayed, "changes pixels outside the mask"),
             (
                 ~np.isclose(distances, records["distance"], 1e-9, 0),
                 "is not at the recorded distance",

@@ -22,13 +22,25 @@ from nattack_core.runs.storage.disk import holds_run
 from nattack_core.runs.storage.folder import REPORT
 from nattack_core.strategies.base import Strategy
 from nattack_core.strategies.starts.prior import Prior
+from nattack_core.threat.region import SMALLEST
+
+_RADII = options.Parsed(
+    "numbers",
+    lambda text: SMALLEST if text.lower() == SMALLEST else options.RADII.convert(text, None, None),
+    "8/255",
+)
 
 
 @click.command()
 @options.model
 @click.argument("images")
 @options.images
-@click.option("--eps", type=options.RADII, help="A radius or several; 8/255 by default under linf.")
+@click.option(
+    "--eps", type=_RADII, help="A radius, several, or smallest; 8/255 by default under linf."
+)
+@click.option(
+    "--mask", metavar="FILE", help="Only these pixels may change: a picture or a .npy file."
+)
 @options.strategy
 @options.search
 @click.option("--out", "run_dir", metavar="DIR", help="Save the run here. Repeat to resume.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from nattack_core.kernels.noise import keyed_bits
 from nattack_core.querying.counted_model import default_batch_size
 from nattack_core.querying.problem import Problem
 from nattack_core.request import Request
+from nattack_core.strategies._shrinking import nearest
 from nattack_core.strategies.base import Strategy, Task
 from nattack_core.strategies.starts.initialiser import Initialiser
 from nattack_core.strategies.starts.prior import Prior
@@ -51,6 +53,8 @@ class Job:
     def task(self, problem: Problem) -> Task:
         shape, traits = problem.images.layout.chw, problem.model.traits
         noise = traits.randomised, traits.noise
+        if window := self.region.window:
+            shape = shape[0], window.height, window.width
         return Task(problem.device, shape, self.region, self.seed, problem.goal, *noise)
 
     @property
@@ -60,20 +64,24 @@ class Job:
 
     def step_rows(self, problem: Problem) -> int:
         """A small batch size splits the model's calls; the engine's own steps stay efficient."""
-        usual = default_batch_size(problem.device, self.region.size)
+        usual = default_batch_size(problem.device, math.prod(problem.images.layout.item))
         return min(max(problem.model.counter.batch_size, usual), self.most_rows)
 
     def fitted_to(self, problem: Problem) -> Job:
         """Return the job with the strategy that suits the problem, or say why it cannot be done."""
         task = self.task(problem)
-        strategy = self.strategy.suited_to(task)
-        if strategy.first_population * task.size > MAX_STEP_VALUES:
+        strategy = (
+            nearest(self.strategy, task) if self.region.smallest else self.strategy.suited_to(task)
+        )
+        if strategy.first_population * math.prod(problem.images.layout.item) > MAX_STEP_VALUES:
             raise InputError(
                 f"a population of {strategy.first_population} images of shape {task.shape} exceeds "
                 "the limit of 2 GB; use a smaller population or smaller images"
             )
         if self.init is not None and not strategy.takes_init:
             raise InputError(f"{strategy.name} has no mean to initialise; leave init out")
+        if self.init is not None and self.region.window:
+            raise InputError("an initialiser perturbs whole images; leave out init or mask")
         if self.prior is not None:
             self.prior.require_fit(strategy.initial_prior(task))
         return dataclasses.replace(self, strategy=strategy)
@@ -82,6 +90,6 @@ class Job:
         """Return the job with a pilot drawn from `candidates`, if the strategy has a prior to learn."""
         if self.prior is not None or not self.strategy.initial_prior(self.task(problem)):
             return self
-        count = min(PILOT_IMAGES, PILOT_VALUES // self.region.size)
+        count = min(PILOT_IMAGES, PILOT_VALUES // math.prod(problem.images.layout.item))
         order = keyed_bits(self.seed, candidates).argsort()
         return dataclasses.replace(self, pilot=candidates[order[:count]])

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from nattack_core.adapters.data.images import to_pixels
+from nattack_core.engine.canvas import canvas_for
 from nattack_core.engine.confirmation import FirstConfirmedExample, as_decided, judge_clean
 from nattack_core.engine.job import Job
+from nattack_core.engine.nearest import NearestConfirmedExample, NearestTracker
 from nattack_core.engine.stop_rule import Step, StopRule
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels.batch import Batch
@@ -20,6 +22,9 @@ from nattack_core.strategies.base import Answer, Slots
 from nattack_core.strategies.starts.prior import STAGES, Prior
 from nattack_core.threat.region import Region
 
+_FIRST = ImageTracker, FirstConfirmedExample
+_NEAREST = NearestTracker, NearestConfirmedExample
+
 
 class Engine:
     """An engine attacks as many images at once as it has slots. `pilot` and `run` yield after each step."""
@@ -28,12 +33,13 @@ class Engine:
         self,
         problem: Problem,
         job: Job,
-        stop_rule: Callable[[Problem, Region, ImageTracker], StopRule] = FirstConfirmedExample,
+        stop_rule: Callable[[Problem, Region, ImageTracker], StopRule] | None = None,
     ) -> None:
         self.problem, self.job, self.region, self.strategy = problem, job, job.region, job.strategy
-        self.tracker = ImageTracker(problem, job.allowance, job.strategy.needs_gradients)
+        tracker, usual_rule = _NEAREST if job.region.smallest else _FIRST
+        self.tracker = tracker(problem, job.allowance, job.strategy.needs_gradients)
         self.tracker.queries[:] = job.spent
-        self.stop_rule = stop_rule(problem, job.region, self.tracker)
+        self.stop_rule = (stop_rule or usual_rule)(problem, job.region, self.tracker)
         device, task = problem.device, job.task(problem)
         prior = job.prior or Prior.untaught(self.strategy.initial_prior(task))
 
@@ -43,7 +49,9 @@ class Engine:
         self.predict_offsets = job.init.on(device) if job.init else None
         self.slots.offset = self.slots.zeros() if job.init else None
         self.state = self.strategy.allocate(self.slots)
-        self.originals = device.xp.empty((self.slots.capacity, *task.shape), problem.images.dtype)
+        shape = problem.images.layout.chw
+        self.canvas = canvas_for(job.region, self.slots, problem.model.connection.feed, shape)
+        self.originals = device.xp.empty((self.slots.capacity, *shape), problem.images.dtype)
         self.buffer = device.xp.empty((0, *task.shape), np.float32)
         self.waiting = job.pilot  # not yet looked at
         self.ready: list[Any] = [()]  # images judged to be worth a search, their rows and logits
@@ -87,7 +95,8 @@ class Engine:
         if len(free := np.flatnonzero(slots.image < 0)[: len(self.ready[0])]):
             images, originals, scores = (part[: len(free)] for part in self.ready)
             self.ready, at = [part[len(free) :] for part in self.ready], put(free)
-            self.originals[at], slots.clean[at] = originals, to_pixels(originals)
+            self.originals[at] = originals
+            self.canvas.load(free, self.problem.keys[images], to_pixels(originals))
             if self.predict_offsets:
                 self.predict_offsets(slots.offset, free, slots.clean[at])
             slots.image[free], slots.asked[free], slots.steps[free] = images, 0, 0
@@ -125,13 +134,13 @@ class Engine:
 
         with own_arithmetic():
             probes = self.strategy.ask(self.state, slots, batch, rows)
-            feed = problem.model.connection.feed
-            fed = self.region.project(rows, batch, slots.clean, probes, feed)
+            whole, fed = self.canvas.draw(rows, batch, probes)
         goal, row_images = problem.goal, batch.per_row(images)
         if self.strategy.needs_gradients:
             weights = self.strategy.objectives(self.state, slots, batch)
             reply = problem.model.differentiate(fed, goal.pull_back(weights, row_images))
             gradients = xp.nan_to_num(reply.gradients, nan=0, posinf=0, neginf=0)
+            gradients = self.canvas.gather(gradients, batch)
             flat = ~to_host(gradients.reshape(batch.rows, -1).any(axis=1))
         else:
             reply, gradients, flat = problem.model.search(fed), None, None
@@ -145,13 +154,14 @@ class Engine:
         inside = shown if probes is None else np.where(probes, np.inf, shown)
         best = batch.lowest_rows(inside)
         tracker.observe(images, batch, shown, inside[best], flat)
-        self.stop_rule.apply(Step(batch, images, rows, inside, best, self.originals, self.state))
+        self.stop_rule.apply(Step(batch, images, whole, inside, best, self.originals, self.state))
 
         if (lost := np.isnan(host_leads)).any():  # such a row teaches what the clean image did
             clean = slots.clean_scores[batch.slot_of_row]
             scores = xp.where(put(lost)[:, None], put(clean), scores)
             host_leads = np.where(lost, slots.clean_margin[batch.slot_of_row], host_leads)
             leads, losses = put(host_leads), np.where(lost, host_leads, losses)
+        slots.nearest[batch.slots] = tracker.distance[images]
         if told.rows:
             answer = Answer(rows, scores, leads, host_leads, losses, gradients)
             with own_arithmetic():

@@ -62,6 +62,8 @@ def learn_distribution(
     request.max_queries -= draws
     problem = build_problem(request)
     images = problem.images
+    if isinstance(eps, str):
+        raise InputError(f"eps is {eps!r}; a distribution needs one radius, such as 8/255")
     if problem.goal.labels.ndim > 1:
         raise InputError(
             "distributions are learned for one class per image, not for tags; use attack"

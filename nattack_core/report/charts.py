@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from nattack_core.report import words
 from nattack_core.report.statistics import success_curve
 from nattack_core.results.result import Result
@@ -40,3 +42,16 @@ def by_radius(result: Result) -> Chart:
         if place == 1 or ticks[-1][0] + 0.1 < place < 0.9:
             ticks.append((place, words.radius(other.effective_eps)))
     return Chart(f"{words.NORMS[result.norm]} radius", up, ticks, points, marked=True)
+
+
+def by_distance(result: Result) -> Chart:
+    """Return the whole curve that a search for the smallest perturbation gives."""
+    distances = result.smallest_distances[np.isfinite(result.smallest_distances)]
+    end = float(np.quantile(distances, 0.95, method="higher")) if len(distances) else 8 / 255
+    points = [(0.0, result.accuracy_at(0))]
+    for place in np.linspace(0, 1, 376)[1:].tolist():
+        if (share := result.accuracy_at(place * end)) != points[-1][1] or place == 1:
+            points += [(place, points[-1][1]), (place, share)]
+    ticks = [(0.0, "0"), *((step / 4, f"{end * step / 4:.2g}") for step in range(1, 5))]
+    up = "with no known example, an upper bound"
+    return Chart(f"{words.NORMS[result.norm]} radius", up, ticks, points)

@@ -69,8 +69,11 @@ def _common(result: Result, samples: int) -> dict[str, Any]:
         "result": result,
         "headline": words.headline(result),
         "facts": words.facts(result),
-        "by_queries": charts.by_queries(result),
+        "by_queries": charts.by_queries(result)
+        if result.by_queries and not result.smallest
+        else None,
         "by_radius": charts.by_radius(result) if result.smaller else None,
+        "by_distance": charts.by_distance(result) if result.smallest else None,
         "gallery": list(gallery.entries(result.samples, samples)),
         "name_of": functools.partial(_class_name, result),
         "short": _short,

@@ -22,8 +22,20 @@ def radius_in_effect(result: Result) -> str:
     return effective if effective == requested else f"{effective} ({requested} requested)"
 
 
+def extent(result: Result) -> str:
+    """Return what an attack was allowed to change."""
+    norm = NORMS[result.norm]
+    masked = (
+        f" inside a mask of at most {result.mask_pixels:,} pixels" if result.mask_pixels else ""
+    )
+    return (
+        f"any {norm} distance" if result.smallest else f"{norm} {radius_in_effect(result)}"
+    ) + masked
+
+
 def radius_meaning(result: Result) -> str:
-    eps, levels = radius(result.effective_eps), f"{result.effective_eps * 255:.3g}"
+    shown = (result.median_distance or 8 / 255) if result.smallest else result.effective_eps
+    eps, levels = radius(shown), f"{shown * 255:.3g}"
     if result.norm == "linf":
         return (
             f"A radius of {eps} lets every pixel's values change by at most {levels} of 255 levels."
@@ -44,7 +56,7 @@ def headline(result: Result) -> str:
     images = "correctly classified images" if result.labelled else "predictions"
     return (
         f"{aim} {result.success.sum()} of {result.clean_correct.sum()} {images} "
-        f"at {NORMS[result.norm]} {radius_in_effect(result)}."
+        f"at {extent(result)}."
     )
 
 
@@ -71,7 +83,7 @@ def finding(result: Result) -> str:
         return "No image was clearly classified correctly, so none was attacked."
     effect = "misclassify" if result.labelled else "change its answer for"
     sentence = (
-        f"Changes within {NORMS[result.norm]} {radius(result.effective_eps)} made the model "
+        f"Changes within {extent(result)} made the model "
         f"{effect if result.targets is None else 'give the target class to'} "
         f"{result.success.sum():,} of the {right:,} images"
     ) + " that it had classified correctly" * result.labelled
@@ -79,6 +91,8 @@ def finding(result: Result) -> str:
         sentence += f", so its accuracy under attack is at most {span[1]:.1%}"
     elif span:
         sentence += f", so at most {span[1]:.1%} of its predictions held"
+    elif result.smallest and result.median_distance:
+        sentence += f", half of them within {radius(result.median_distance)}"
     return sentence + (f", with {unclear:,} inconclusive." if unclear else ".")
 
 
@@ -114,7 +128,8 @@ def gradient_check(result: Result) -> str | None:
     if not check.survivors:
         return "had no survivors to check"
     found = (result.found_by == Finder.GRADIENTS).sum()
-    text = f"broke {found} more of {check.survivors} in {result.gradient_steps.sum():,} steps"
+    did = f"found a nearer example for {found}" if result.smallest else f"broke {found} more"
+    text = f"{did} of {check.survivors} in {result.gradient_steps.sum():,} steps"
     if not check.masking:
         return text
     signs = [f"they missed {check.missed} of {check.sampled} that queries broke"] * bool(
@@ -141,7 +156,7 @@ def robust_accuracy(result: Result) -> str:
 def black_box_figure(result: Result) -> str | None:
     """Return what survived the queries alone, if a gradient check followed them."""
     check, status = result.gradient_check, result.black_box_status
-    if check is None or check.failure or status is None:
+    if check is None or check.failure or status is None or result.smallest:
         return None
     if result.targets is not None:
         return f"{(status == Status.BROKEN).sum()} reached the target"
@@ -162,7 +177,10 @@ def facts(result: Result) -> dict[str, str]:
         lines["success rate"] += " (the model is randomised: wrong in most fresh draws)"
         lines["single-draw rate"] = f"{result.single_draw_rate:.1%} (wrong in any one draw)"
     black_box = black_box_figure(result)
-    if result.targets is None:
+    if result.smallest:
+        median = "not reached" if result.median_distance is None else radius(result.median_distance)
+        lines["median distance"] = f"{median} (an upper bound: more search may lower it)"
+    elif result.targets is None:
         against = "against an attacker who has the file; " * bool(
             black_box or not result.by_queries
         )
@@ -183,7 +201,8 @@ def facts(result: Result) -> dict[str, str]:
     if result.by_queries:
         each = "per image and radius" if result.smaller else "per image"
         lines["queries"] = f"{result.total_queries:,} in all, at most {result.max_queries:,} {each}"
-        if len(counts := result.queries[result.found_by == Finder.QUERIES]):
+        counts = result.queries[result.found_by == Finder.QUERIES]
+        if len(counts) and not result.smallest:
             lines["queries"] += f"; median {np.median(counts):g} to break one"
         lines["search"] = f"{result.strategy} on {result.device}, reading {result.scores}"
     else:

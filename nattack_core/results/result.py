@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 from nattack_core.results.record import Columns
-from nattack_core.results.status import STANDING, Finder, Status, finders
+from nattack_core.results.status import STANDING, Finder, Status
 from nattack_core.strategies.starts.prior import Prior
 
 GATE_QUERIES = 1000  # per image; a gate cannot pass on a shorter search
@@ -67,6 +67,9 @@ class Result(Columns):
     black_box_status: HostArray | None  # before the gradient check; None if no queries searched
     gradient_check: GradientCheck | None
     fail_under: float | None
+    found_by: HostArray
+    smallest: bool  # each image's smallest perturbation was sought, and `eps` is no limit
+    mask_pixels: int | None
     smaller: tuple[Result, ...] = ()  # at the run's other radii, the smallest first
 
     @property
@@ -81,10 +84,6 @@ class Result(Columns):
     @property
     def success(self) -> HostArray:
         return np.asarray(self.status == Status.BROKEN)
-
-    @functools.cached_property
-    def found_by(self) -> HostArray:
-        return finders(self.status, self.black_box_status == Status.BROKEN)
 
     @property
     def by_queries(self) -> bool:
@@ -113,10 +112,31 @@ class Result(Columns):
 
     @property
     def robust_accuracy(self) -> float | None:
-        """Return the share not broken of all images, or None for a targeted run."""
-        return (
-            None if self.targets is not None else float((self.status == Status.NOT_BROKEN).mean())
-        )
+        """Return the share not broken of all images, or None with targets or with no one radius."""
+        if self.targets is not None or self.smallest:
+            return None
+        return float((self.status == Status.NOT_BROKEN).mean())
+
+    @property
+    def smallest_distances(self) -> HostArray:
+        """Return sorted distances for the images that were right; infinite where none was found."""
+        distances: HostArray = np.where(self.success, self.distance, np.inf)
+        return np.sort(distances[self.clean_correct])
+
+    @property
+    def median_distance(self) -> float | None:
+        """Return None unless at least half of the images that were right have an example."""
+        distances = self.smallest_distances
+        median = float(np.median(distances)) if len(distances) else np.inf
+        return median if np.isfinite(median) else None
+
+    def accuracy_at(self, radius: float) -> float:
+        """Return the share of images that are right and have no known example within `radius`."""
+        if not self.smallest:
+            raise InputError(
+                'accuracy_at needs a run with eps="smallest"; use by_radius for this one'
+            )
+        return float((self.smallest_distances > radius * (1 + 1e-12)).sum() / len(self.status))
 
     @property
     def black_box_robust_accuracy(self) -> float | None:
@@ -168,6 +188,14 @@ class Result(Columns):
             "gradient_check": check
             and {**vars(check), "ran": not check.failure, "masking": check.masking},
         }
+        if self.smallest:
+            summary |= {
+                "eps": "smallest",
+                "effective_eps": None,
+                "median_distance": self.median_distance,
+            }
+        if self.mask_pixels:
+            summary["mask_pixels"] = self.mask_pixels
         if self.smaller:
             varying = "eps", "effective_eps", *map(str, Status), *shown[1:4]
             points = [*(result.summary() for result in self.smaller), summary]

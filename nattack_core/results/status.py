@@ -2,10 +2,6 @@
 
 import enum
 
-import numpy as np
-
-from nattack_core.kernels.device import HostArray
-
 
 class Status(enum.StrEnum):
     BROKEN = "broken"
@@ -34,9 +30,3 @@ class Finder(enum.StrEnum):
 
 OPEN = ""  # in place of a status, while an image is undecided
 STANDING = (Status.NOT_BROKEN, Status.INCONCLUSIVE)
-
-
-def finders(status: HostArray, by_queries: HostArray | bool) -> HostArray:
-    """Return the Finder of each broken image, and an empty string for the rest."""
-    finder = np.where(by_queries, Finder.QUERIES, Finder.GRADIENTS)
-    return np.where(status == Status.BROKEN, finder, "")

@@ -93,13 +93,12 @@ class RunDriver:
         if not len(job.images) and not len(job.pilot):
             return
         status = (state.checks if check else state.records)[level]["status"]
-        has_example = state.broken(level)
+        to_beat = state.distances_to_beat(level) if check else np.full(len(status), np.inf)
         title = ["gradients"] * check + [f"radius {level + 1}"] * (len(self.regions) > 1)
         with self._bar(", ".join(title), int((status != OPEN).sum()), len(job.images)) as show:
 
             def deliver(delivery: Delivery) -> None:
-                # The check leaves the search's examples as they are.
-                delivery.findings = _only_open(delivery.findings, status, has_example & check)
+                delivery.findings = _only_open(delivery.findings, status, to_beat)
                 delivery.check = check
                 state.enter(level, delivery)
                 self.examples[level].keep(delivery.findings.examples)
@@ -125,10 +124,15 @@ class RunDriver:
             yield show
 
 
-def _only_open(findings: Findings, status: HostArray, keeps_example: HostArray) -> Findings:
-    """A pilot that runs again meets images that were decided before. Those verdicts stand."""
+def _only_open(findings: Findings, status: HostArray, to_beat: HostArray) -> Findings:
+    """A pilot that runs again meets images that were decided before. Those verdicts stand.
+
+    An example is kept only if its distance is under its image's entry in `to_beat`.
+    """
     records = findings.records[status[findings.records["image"]] == OPEN]
-    wanted = (records["status"] == Status.BROKEN) & ~keeps_example[records["image"]]
+    wanted = (records["status"] == Status.BROKEN) & (
+        records["distance"] < to_beat[records["image"]]
+    )
     broken, examples = set(records["image"][wanted].tolist()), []
     for images, rows in findings.examples:
         if len(kept := [at for at, image in enumerate(images.tolist()) if image in broken]):

@@ -55,6 +55,9 @@ def outcome(
             labelled=setup.labelled,
             prior=prior and prior.final(),
             black_box_status=state.searched(level)["status"] if setup.by_queries else None,
+            found_by=state.found_by(level),
+            smallest=setup.smallest,
+            mask_pixels=setup.mask_pixels,
             gradient_check=check,
             fail_under=None if level else state.fail_under,
         )

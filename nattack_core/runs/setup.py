@@ -45,12 +45,14 @@ class Setup:
     threshold: float = 0.5
     tags: bool = False
     trust_preprocessing: bool = False
+    smallest: bool = False  # if True, `eps` is the greatest distance there is
+    mask_pixels: int | None = None  # the most that one image's mask allows
     by_queries: bool = True  # False if the search uses gradients
 
     @classmethod
     def of(cls, request: Request, problem: Problem, job: Job, regions: Sequence[Region]) -> Setup:
         run = None if request.run_dir is None else Path(request.run_dir)
-        images, strategy = problem.images, job.strategy
+        images, strategy, window = problem.images, job.strategy, job.region.window
         defaults = {
             f.name: f.default for f in getattr(strategy, "__dataclass_fields__", {}).values()
         }
@@ -75,6 +77,8 @@ class Setup:
             },
             model={**problem.model.source.record(run), **_traits(problem.model)},
             returns=problem.model.reading.returns,
+            smallest=job.region.smallest,
+            mask_pixels=int(window.mask.sum(axis=(1, 2)).max()) if window else None,
             by_queries=not strategy.needs_gradients,
             threshold=request.threshold,
             trust_preprocessing=bool(request.trust_preprocessing),
@@ -100,7 +104,7 @@ class Setup:
             yield f"{name} is {now[name]}, not {then[name]}"
 
     def _compared(self) -> dict[str, Any]:
-        names = "eps", "norm", "strategy", "seed", "reject_class", "threshold", "tags"
+        names = "eps", "norm", "strategy", "seed", "reject_class", "threshold", "tags", "smallest"
         own = {name: getattr(self, name) for name in names}
         images = {f"the images' {k}": self.images[k] for k in ("layout", "item", "dtype")}
         return {**own, **images, **self.model.get("settings", {})}

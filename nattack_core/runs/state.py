@@ -8,12 +8,13 @@ from nattack_core.kernels.device import HostArray
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.results.record import new_records
 from nattack_core.results.result import GradientCheck, Result
-from nattack_core.results.status import OPEN, STANDING, Status
+from nattack_core.results.status import OPEN, STANDING, Finder, Status
 from nattack_core.runs.executor import Delivery
 from nattack_core.runs.setup import Setup
 from nattack_core.strategies.starts.prior import Prior
 
 MASKING_SAMPLE = 20  # images that queries broke, on which gradients are tried as well
+_FARTHER = 1.1  # by this factor gradients miss a smallest example that queries found
 
 
 class RunState:
@@ -76,7 +77,8 @@ class RunState:
     def _survivors(self, level: int) -> HostArray:
         """Return a mask of the images that the search left, and that the check is to try."""
         searched = self.searched(level)
-        left: HostArray = np.isin(searched["status"], STANDING) & searched["clean_correct"]
+        left: HostArray = np.isin(searched["status"], STANDING) | self.setup.smallest
+        left &= searched["clean_correct"]
         return left & self.broken(level - 1) if level else left
 
     def _masking_sample(self) -> HostArray:
@@ -108,10 +110,27 @@ class RunState:
             table[skipped] = above[skipped]
         return table
 
+    def by_gradients(self, level: int) -> HostArray:
+        """Return a mask of the images whose example is the one that the check found."""
+        checks = self.checks[level]
+        nearer = checks["distance"] < self.distances_to_beat(level)
+        return np.asarray((checks["status"] == Status.BROKEN) & nearer)
+
+    def found_by(self, level: int) -> HostArray:
+        by_gradients = self.by_gradients(level) | (not self.setup.by_queries)
+        finders = np.where(by_gradients, Finder.GRADIENTS, Finder.QUERIES)
+        return np.where(self.broken(level), finders, "")
+
+    def distances_to_beat(self, level: int) -> HostArray:
+        """Return the distance under which an example from the check becomes an image's own."""
+        searched = self.searched(level)
+        known = np.where(searched["status"] == Status.BROKEN, searched["distance"], np.inf)
+        return np.where(self._survivors(level), known, 0)
+
     def broken(self, level: int) -> HostArray:
         """Return a mask of the images that have an example at this level, however it was found."""
-        checked = self._survivors(level) & (self.checks["status"][level] == Status.BROKEN)
-        return np.asarray(checked | (self.searched(level)["status"] == Status.BROKEN))
+        searched = self.searched(level)["status"] == Status.BROKEN
+        return np.asarray(searched | self.by_gradients(level))
 
     def table(self, level: int) -> HostArray:
         """Return a record of every image. The check changes a verdict only by finding an example."""
@@ -120,7 +139,7 @@ class RunState:
         table["gradient_steps"][checked] = checks["gradient_steps"][checked]
         left = checked & (table["status"] != Status.BROKEN)
         table["margin"][left] = np.fmin(table["margin"], checks["margin"])[left]
-        won = left & self.broken(level)
+        won = self.by_gradients(level)
         for name in ("status", "reason", "predicted", "distance"):
             table[name][won] = checks[name][won]
         return table
@@ -133,8 +152,11 @@ class RunState:
         if not asked or any(len(self.unchecked(level)) for level in levels):
             return None
         sample, left = status[self._masking_sample()], self._survivors(0)
-        sample = sample[sample != OPEN]
         missed, useless = sample != Status.BROKEN, status[left] == Status.INCONCLUSIVE
+        if self.setup.smallest:
+            distances = self.checks["distance"][0], self.records["distance"][0]
+            missed |= (distances[0] > _FARTHER * distances[1])[self._masking_sample()]
+        missed, sample = missed[sample != OPEN], sample[sample != OPEN]
         return GradientCheck(
             None, int(left.sum()), int(useless.sum()), len(sample), int(missed.sum())
         )

@@ -68,6 +68,7 @@ class Slots:
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
         self.steps = np.zeros(capacity, np.int64)  # steps taken so far
         self.goal = np.zeros(capacity, np.int32)  # the class from which the margin is measured
+        self.nearest = np.zeros(capacity)  # the distance of the best confirmed example, or 0
         self.clean_margin = np.zeros(capacity, np.float32)
         self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
 

@@ -100,7 +100,9 @@ class Gradient(Strategy[GradientState]):
     def ask(self, state: GradientState, slots: Slots, batch: Batch, out: Array) -> None:
         task, at = slots.task, slots.task.device.put(batch.slot_of_row)
         needs_rounding = task.region.norm == "l2" and task.region.grid
-        out[...] = _rounded(task, state.move[at], slots.clean[at]) if needs_rounding else state.move[at]
+        out[...] = (
+            _rounded(task, state.move[at], slots.clean[at]) if needs_rounding else state.move[at]
+        )
 
     @override
     def objectives(self, state: GradientState, slots: Slots, batch: Batch) -> HostArray:

@@ -133,6 +133,11 @@ class Folder:
         return {name: np.array(read_array(self.path / FILES[name], name)) for name in names}
 
     @functools.cached_property
+    def mask(self) -> HostArray | None:
+        masked = "mask" in self.setup.sha256
+        return np.array(read_array(self.path / FILES["mask"], "masks")) if masked else None
+
+    @functools.cached_property
     def model(self) -> StoredModel:
         return stored_model(self.setup.model, self.path, self.setup.sha256.get("model"))
 

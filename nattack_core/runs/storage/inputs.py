@@ -17,14 +17,18 @@ FILES = {
     "targets": "targets.npy",
     "prior": "prior.npz",
     "init": "init.onnx",
+    "mask": "mask.npy",
 }
 
 
 def given_inputs(problem: Problem, job: Job) -> Iterator[tuple[str, str, bytes]]:
     """Yield the name, the hash and the file's content of each input that was given."""
-    for name, numbers in problem.goal.given().items():
-        np.save(file := io.BytesIO(), numbers := numbers.astype(np.int64))
-        yield name, sha256([numbers]), file.getvalue()
+    arrays = {name: numbers.astype(np.int64) for name, numbers in problem.goal.given().items()}
+    if window := job.region.window:
+        arrays["mask"] = window.mask
+    for name, values in arrays.items():
+        np.save(file := io.BytesIO(), values)
+        yield name, sha256([values]), file.getvalue()
     if job.prior is not None:
         job.prior.write(file := io.BytesIO())
         yield (

@@ -11,6 +11,7 @@ from nattack_core.errors import as_flags, as_keywords
 from nattack_core.results.result import Result
 from nattack_core.runs.setup import Setup
 from nattack_core.runs.storage.inputs import FILES
+from nattack_core.threat.region import SMALLEST
 
 
 def provenance(
@@ -60,7 +61,7 @@ def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
     name, tuned = setup.strategy["name"], setup.strategy["settings"]
     arguments: dict[str, Any] = {
         **{name: file for name, file in FILES.items() if name in setup.sha256},
-        "eps": setup.eps[::-1] if result.smaller else setup.eps[0],
+        "eps": setup.eps[::-1] if result.smaller else SMALLEST if setup.smallest else setup.eps[0],
         "norm": setup.norm,
         "max_queries": result.max_queries,
         "seed": setup.seed,

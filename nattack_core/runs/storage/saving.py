@@ -93,6 +93,10 @@ def _require_same(saved: Folder, setup: Setup, budget: int) -> None:
     changes = list(saved.setup.differences(setup))
     if budget < saved.state.budget:
         changes.append(f"max_queries is {budget}, under its {saved.state.budget}")
+    elif setup.smallest and budget > saved.state.budget > 0:
+        changes.append(
+            f"max_queries is {budget}, and a search for the smallest keeps its {saved.state.budget}"
+        )
     if changes:
         raise InputError(
             f"this is not the run in {saved.path} ({'; '.join(changes)}), and nothing is "

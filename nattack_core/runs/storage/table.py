@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from nattack_core.adapters.data.tables import read_table
-from nattack_core.results.status import OPEN, Status, finders
+from nattack_core.results.status import OPEN
 from nattack_core.runs.storage.folder import TABLE, Folder
 
 
@@ -43,8 +43,7 @@ def columns(saved: Folder) -> dict[str, list[Any]]:
         if named:
             table[f"{name}_name"] = [_as_text("; ".join(named[n] for n in each)) for each in sets]
     if rows["gradient_steps"].any():
-        by_queries = setup.by_queries & (state.records[0, shown]["status"] == Status.BROKEN)
-        table["found_by"] = finders(rows["status"], by_queries).tolist()
+        table["found_by"] = state.found_by(0)[shown].tolist()
         table["gradient_steps"] = rows["gradient_steps"].tolist()
     return table
 
