@@ -28,7 +28,6 @@ _LEAST_STEPS = 30  # until then the nearest rivals get their next descents, howe
 # little. Every rival then gets its second descent, from a random start.
 _UNEVEN = 5
 _MEMORY = 0.8  # of each value's squared gradients
-_MOMENTUM = 0.6  # for a randomised model only
 _SOFTNESS = 0.1  # of the maximum over the classes that defeat the attack, as a share of the gap
 _NOISE_OFFSETS = 2**16
 _HALVINGS = 12
@@ -37,7 +36,6 @@ _HALVINGS = 12
 @dataclass
 class GradientState:
     move: Array  # the current perturbation, which is never rounded
-    direction: Array
     squares: Array  # each value's decayed sum of squared gradients, for L∞
     defenders: HostArray  # (slots, classes) bool: the classes that defeat the attack
     weights: HostArray  # (slots, classes): each defender's share of the objective
@@ -76,11 +74,18 @@ class Gradient(Strategy[GradientState]):
         count = 1 if goal.targeted else min(self.rivals, classes - 1 - (goal.ally is not None))
         by_class, by_rival = (slots.capacity, classes), (slots.capacity, count)
         return GradientState(
-            *(slots.zeros() for _ in range(3)),
-            *(np.zeros(by_class, kind) for kind in (bool, np.float32)),
-            *(np.zeros(by_rival, kind) for kind in (np.int64, float, float, np.int64)),
-            np.zeros((slots.capacity, 2)),
-            *np.zeros((3, slots.capacity), np.int64),
+            move=slots.zeros(),
+            squares=slots.zeros(),
+            defenders=np.zeros(by_class, bool),
+            weights=np.zeros(by_class, np.float32),
+            rivals=np.zeros(by_rival, np.int64),
+            clean_gaps=np.zeros(by_rival),
+            lowest_gaps=np.zeros(by_rival),
+            descents=np.zeros(by_rival, np.int64),
+            slopes=np.zeros((slots.capacity, 2)),
+            current=np.zeros(slots.capacity, np.int64),
+            length=np.zeros(slots.capacity, np.int64),
+            step=np.zeros(slots.capacity, np.int64),
         )
 
     @override
@@ -100,7 +105,9 @@ class Gradient(Strategy[GradientState]):
     def ask(self, state: GradientState, slots: Slots, batch: Batch, out: Array) -> None:
         task, at = slots.task, slots.task.device.put(batch.slot_of_row)
         needs_rounding = task.region.norm == "l2" and task.region.grid
-        out[...] = _rounded(task, state.move[at], slots.clean[at]) if needs_rounding else state.move[at]
+        out[...] = (
+            _rounded(task, state.move[at], slots.clean[at]) if needs_rounding else state.move[at]
+        )
 
     @override
     def objectives(self, state: GradientState, slots: Slots, batch: Batch) -> HostArray:
@@ -112,10 +119,13 @@ class Gradient(Strategy[GradientState]):
     @override
     def tell(self, state: GradientState, slots: Slots, batch: Batch, answer: Answer) -> None:
         which, count = batch.slots, len(batch.slots)
-        scores = to_host(answer.scores).reshape(count, -1, slots.task.class_count)
-        scores = scores.mean(axis=1, dtype=float)
-        state.lowest_gaps[which] = np.fmin(state.lowest_gaps[which], _gaps(state, which, scores))
-        state.weights[which] = (state.weights[which] + _shares(state, which, scores)) / 2
+        scores, draws = to_host(answer.scores), (count, batch.rows // count, -1)
+        gaps = _gaps(state, batch.slot_of_row, scores).reshape(draws)
+        # Most draws of a randomised model are fooled once this is negative.
+        gaps = gaps.mean(axis=1) + gaps.std(axis=1) / 2
+        state.lowest_gaps[which] = np.fmin(state.lowest_gaps[which], gaps)
+        shares = _shares(state, batch.slot_of_row, scores).reshape(draws).mean(axis=1)
+        state.weights[which] = (state.weights[which] + shares) / 2
 
         gradients = answer.gradients.reshape(count, -1, *slots.task.shape).sum(axis=1)
         slopes = _descend(state, slots, which, gradients)
@@ -145,8 +155,7 @@ class Gradient(Strategy[GradientState]):
         state.current[which] = np.where(wanted[rows, chosen], chosen, -1)
         state.descents[which, chosen] += 1
         state.length[which], state.step[which] = _LENGTHS[stage[rows, chosen]] * self.effort, 0
-        at = slots.task.device.put(which)
-        state.direction[at] = state.squares[at] = 0
+        state.squares[slots.task.device.put(which)] = 0
         afresh = wanted & (plateau | (stage == len(_LENGTHS) - 1))  # the last tries another basin
         _jump(state, slots, which[afresh[rows, chosen]])
 
@@ -180,9 +189,6 @@ def _descend(state: GradientState, slots: Slots, which: HostArray, gradients: Ar
     peaks = abs(gradients).max(axis=(1, 2, 3), keepdims=True)
     direction = gradients / xp.maximum(peaks, 1e-37)  # so that the squares cannot underflow
     direction /= (spread := rms(direction))
-    if task.randomised:
-        direction = state.direction[at] = _MOMENTUM * state.direction[at] + direction
-        direction = unit_rms(direction)
     if task.region.norm == "linf":
         squares = state.squares[at] = _MEMORY * state.squares[at] + direction * direction
         direction /= xp.sqrt(squares) + 1e-12
