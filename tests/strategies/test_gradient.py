@@ -120,7 +120,7 @@ def test_a_random_start_leaves_a_plateau(tmp_path):
     path = linear_graph(
         tmp_path / "m.onnx", ITEM, MATRIX, before=before, after=after, constants=constants
     )
-    assert search(path, np.full((3, *ITEM), 0.5, np.float32), eps=0.2).success.all()
+    assert search(path, np.full((3, *ITEM), 0.5, np.float32), [0] * 3, eps=0.2).success.all()
 
 
 def test_gradients_that_are_all_zero_prove_nothing(tmp_path):
@@ -156,7 +156,7 @@ def test_the_batch_size_and_later_images_change_nothing(tmp_path, norm, eps):
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 2 / 255), ("l2", 0.12)])
 def test_the_gpu_breaks_what_the_cpu_does(gpu, monkeypatch, path, norm, eps):
     monkeypatch.setattr(simulated_gpu.RawModule, "threads", 2)
-    images = grey(6, np.uint8)
+    images = grey(16, np.uint8)
     result = search(path, images, eps=eps, norm=norm, device="cuda")
     assert result.device == "cuda:0"
     assert_breaks_what_is_within(result, smallest_radii(images, norm), eps, 0.02)
