@@ -8,6 +8,8 @@ It needs the reference data. The parts `tasks` and `wild` also need the bench ex
 import argparse
 import dataclasses
 import json
+import tempfile
+import time
 
 import numpy as np
 import onnx
@@ -23,6 +25,13 @@ def search(case, *, uint8=False, **options):
     images = case.images if uint8 else case.floats()
     settings = {"eps": case.eps, "norm": case.norm, "device": "cpu", "progress": False}
     return attack(case.model, images, case.labels, **settings, **options)
+
+
+def clocked(function, *arguments, **options):
+    """Return the call's result, and its wall and CPU seconds. A busy machine inflates the first."""
+    start = time.process_time()
+    result, wall = timed(function, *arguments, **options)
+    return result, np.array([wall, time.process_time() - start])
 
 
 def survivors(result):
@@ -71,15 +80,15 @@ def against_apgd(name, case, threads):
     Our time includes loading the file and building its backward graph. The peer's leaves out
     importing PyTorch and converting the model.
     """
-    ours, seconds = timed(search, case, strategy="gradient")
+    ours, seconds = clocked(search, case, strategy="gradient")
     on_grid = survivors(search(case, uint8=True, strategy="gradient"))
-    (theirs, steps), their_seconds = timed(apgd, converted(case.model.path), case, threads)
+    (theirs, steps), their_seconds = clocked(apgd, converted(case.model.path), case, threads)
     left, spent = survivors(ours), ours.gradient_steps.sum()
     yield f"{name}: survivors of {len(case.labels)}", f"{left}, APGD {theirs}", "at most 1 more"
     yield f"{name}: survivors on the 8-bit grid", str(on_grid), "at most 2 more than on floats"
     yield f"{name}: gradients", f"{spent:,}, APGD {steps:,}: {steps / spent:.1f}×", "10×"
-    ratio = their_seconds / seconds
-    yield f"{name}: seconds", f"{seconds:.1f}, APGD {their_seconds:.0f}: {ratio:.1f}×", "10×"
+    for clock, own, peer in zip(("wall", "CPU"), seconds, their_seconds, strict=True):
+        yield f"{name}: {clock} seconds", f"{own:.1f}, APGD {peer:.0f}: {peer / own:.1f}×", "10×"
     return left, theirs, steps / spent
 
 
@@ -132,18 +141,27 @@ def vnncomp(threads):
         yield f"default run: {verdict} rows broken", f"{sum(broken)} of {len(broken)}", target
 
 
+def default_run(name, case):
+    """Yield the check's cost, and return the result. The second call only adds the check."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, queries = clocked(search, case, uint8=True, run_dir=folder, gradients=False)
+        result, check = clocked(search, case, uint8=True, run_dir=folder)
+    for clock, added, base in zip(("wall", "CPU"), check, queries, strict=True):
+        yield f"{name}: the check's {clock} time", f"{added / base:.1%} of {base:.0f} s", "10 %"
+    return result
+
+
 def randomised(threads):
     case = shared_case("cifar10_rse_resnet20_stochastic", "cifar10", slice(40), 8 / 255, threads)
-    for name, options in (("gradients alone", {"strategy": "gradient"}), ("default run", {})):
-        result = search(case, uint8=True, **options)
-        broken, right = (result.status == "broken").sum(), result.clean_correct.sum()
-        yield f"randomised model, {name}: broken", f"{broken} of {right}", "65 %"
+    result = yield from default_run("randomised", case)
+    broken, by_queries = result.success.sum(), (result.found_by == "queries").sum()
+    figure = f"{broken} of {result.clean_correct.sum()}, {by_queries} by queries"
+    yield "randomised: broken, of those that were right", figure, "65 %"
 
 
 def overhead(threads):
     case = shared_case("cifar10_adv2_resnet4b", "cifar10", slice(100), 4 / 255, threads)
-    (_, without), (_, checked) = (timed(search, case, gradients=on) for on in (False, None))
-    yield "the check's cost", f"{checked / without - 1:.1%} of {without:.0f} s", "at most 10 %"
+    yield from default_run("robust-small", case)
 
 
 PARTS = {part.__name__: part for part in (tasks, wild, vnncomp, randomised, overhead)}
