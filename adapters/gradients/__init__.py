@@ -1,1 +1,1 @@
-"""The gradient of an ONNX model's scores with respect to its image, as another ONNX model."""
+"""This package turns an ONNX model into one that also gives the gradient of its scores."""

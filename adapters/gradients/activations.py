@@ -1,4 +1,4 @@
-"""Rules for functions of one value. Each gives its slope, which then multiplies the cotangent.
+"""These are the rules for functions of one value. Each gives its slope, which then multiplies the cotangent.
 
 A slope reads the output where it can, which lets ONNX Runtime fuse the activation into a Conv.
 """

@@ -1,4 +1,4 @@
-"""Rules for arithmetic with broadcasting, selection, rounding and quantisation."""
+"""These are the rules for arithmetic with broadcasting, selection, rounding and quantisation."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ def _dropout(step: Step) -> str:
 
 
 def _per_axis(step: Step, index: int) -> str:
-    """A scale or zero point, shaped to broadcast against the quantised tensor."""
+    """Return a scale or zero point, shaped to broadcast against the quantised tensor."""
     if step.attributes.get("block_size", 0):
         raise step.unsupported("blocked quantisation")
     if step.input_shape(index) in ((), (1,)):

@@ -1,4 +1,4 @@
-"""Builds the model that computes both the scores and their gradient, in reverse mode."""
+"""The backward graph computes both the scores and their gradient, in reverse mode."""
 
 from __future__ import annotations
 
@@ -51,19 +51,19 @@ type Seed = Callable[[Builder, str], str]
 
 
 def given_cotangent(builder: Builder, scores: str) -> str:
-    """The seed that reads the cotangent from an input named COTANGENT."""
+    """This seed reads the cotangent from an input named COTANGENT."""
     return builder.input(COTANGENT, np.float32, [None, None])
 
 
 def _sources(node: onnx.NodeProto, active: set[str]) -> list[int]:
-    """The positions of the inputs through which a gradient must pass."""
+    """Return the positions of the inputs through which a gradient must pass."""
     rule = RULES.get(graphs.operator(node))
     discrete = rule.discrete if rule else ()
     return [at for at, name in enumerate(node.input) if name in active and at not in discrete]
 
 
 def _active(nodes: list[onnx.NodeProto], image: str, trace: Trace) -> set[str]:
-    """The tensors that small changes to the image can move, if rounding is ignored."""
+    """Return the tensors that small changes to the image can move, if rounding is ignored."""
     active = {image}
     for node in nodes:
         kind = graphs.operator(node)
@@ -77,7 +77,7 @@ def _active(nodes: list[onnx.NodeProto], image: str, trace: Trace) -> set[str]:
 def _shares(
     builder: Builder, trace: Trace, node: onnx.NodeProto, active: set[str], known: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Each active input of the node, with the node's share of its cotangent."""
+    """Yield each active input of the node, with the node's share of its cotangent."""
     reached = [at for at, name in enumerate(node.output) if name in active and name in known]
     if not reached:
         return
@@ -96,7 +96,7 @@ def _shares(
 
 
 def _sum(builder: Builder, first: str, second: str) -> str:
-    """The sum of two cotangents. One that only repeats a smaller tensor is left to broadcast."""
+    """Return the sum of two cotangents. One that only repeats a smaller tensor is left to broadcast."""
     for whole, repeated in ((first, second), (second, first)):
         if source := builder.operands(repeated, "Expand"):
             return builder.add("Add", whole, source[0])
@@ -104,7 +104,7 @@ def _sum(builder: Builder, first: str, second: str) -> str:
 
 
 def _classes(trace: Trace, image: str, scores: str) -> int:
-    """The number of scores per image."""
+    """Return the number of scores per image."""
     images, shape = trace.example_shapes[image], trace.example_shapes[scores]
     # Three scores for an image of shape (3, height, width) are one row.
     batched = shape[:1] == images[:1] and (len(shape) > 1 or len(images) != 3)
@@ -120,7 +120,7 @@ def backward_graph(
     *,
     on_cpu: bool = True,
 ) -> onnx.ModelProto:
-    """A new model with the outputs SCORES and GRADIENT, and the inputs of `model` and `seed`.
+    """Return a new model with the outputs SCORES and GRADIENT, and the inputs of `model` and `seed`.
 
     SCORES is the tensor `scores` as (rows, classes) float32. GRADIENT is the product of the seed's
     cotangent with the Jacobian of the scores, as float32 in the shape of the input `image`.

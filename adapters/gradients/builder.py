@@ -1,4 +1,4 @@
-"""Adds nodes, constants and inputs to an ONNX graph."""
+"""A builder adds nodes, constants and inputs to an ONNX graph."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Builder:
         self._constants: dict[str, NDArray[Any]] = {}
 
     def name(self, hint: str) -> str:
-        """A name that no tensor has."""
+        """Return a name that no tensor has."""
         names = (f"nattack_{hint}_{number}" for number in self._count)
         return next(name for name in names if name not in self._taken)
 
@@ -86,12 +86,12 @@ class Builder:
         self._graph.node.append(helper.make_node("Identity", [name], [alias]))
 
     def operands(self, name: str, operator: str) -> list[str]:
-        """The inputs of the node that made `name`, if this builder added it as an `operator`."""
+        """Return the inputs of the node that made `name`, if this builder added it as an `operator`."""
         node = self._makers.get(name)
         return list(node.input) if node is not None and node.op_type == operator else []
 
     def factored(self, name: str) -> tuple[str, NDArray[Any]]:
-        """A tensor and a constant whose product is `name`."""
+        """Return a tensor and a constant whose product is `name`."""
         match self.operands(name, "Mul"):
             case [source, factor] if factor in self._constants:
                 return source, self._constants[factor]

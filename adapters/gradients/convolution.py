@@ -1,4 +1,4 @@
-"""Rules for convolutions. They use Conv where they can, since ConvTranspose is slow on a CPU."""
+"""These are the rules for convolutions. They use Conv where they can, since ConvTranspose is slow on a CPU."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NARROW = 32  # rows up to this wide are interleaved faster by MatMul than by Tr
 
 @dataclass(frozen=True)
 class _Geometry:
-    """How the windows of a convolution lie on its larger side, which is the input of a Conv."""
+    """This is how a convolution's windows lie on its larger side, which is the input of a Conv."""
 
     large: Sizes
     small: Sizes
@@ -50,14 +50,14 @@ def _geometry(step: Step) -> _Geometry:
 
 
 def _conv(step: Step, g: str, weights: Any, before: Sizes, after: Sizes, **attributes: Any) -> str:
-    """A Conv whose padding may be negative."""
+    """Add a Conv whose padding may be negative."""
     if (pads := np.r_[before, after]).min() < 0:
         return step.op("Conv", padded(step, g, before, after), weights, **attributes)
     return step.op("Conv", g, weights, pads=pads.tolist(), **attributes)
 
 
 def _adjoint_weights(step: Step, weights: NDArray[Any], group: int) -> tuple[str, NDArray[Any]]:
-    """The cotangent, and the weights with their input and output channels exchanged.
+    """Return the cotangent, and the weights with their input and output channels exchanged.
 
     A constant per-channel factor of the cotangent, as from BatchNormalization, joins the weights.
     """
@@ -72,7 +72,7 @@ def _adjoint_weights(step: Step, weights: NDArray[Any], group: int) -> tuple[str
 
 
 def _phases(step: Step, g: str, weights: NDArray[Any], geometry: _Geometry) -> str:
-    """The gradient of a strided 2-D Conv.
+    """Return the gradient of a strided 2-D Conv.
 
     A phase is the set of input positions with the same remainders by the strides. Each is reached
     by its own taps of the kernel, and so is a small convolution of the cotangent with stride 1.

@@ -1,4 +1,4 @@
-"""The one error that building a backward graph raises."""
+"""Building a backward graph raises only NoGradientError."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading and pruning ONNX graphs."""
+"""These functions read and prune ONNX graphs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ RANDOM = {"Bernoulli", "Multinomial", "Dropout"} | {
 
 
 def operator(node: onnx.NodeProto) -> str:
-    """The node's type, after its domain unless that is the standard one."""
+    """Return the node's type, after its domain unless that is the standard one."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
@@ -28,7 +28,7 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """The nodes, and those of their subgraphs."""
+    """Yield the nodes, and those of their subgraphs."""
     for node in nodes:
         yield node
         for graph in subgraphs(node):
@@ -36,7 +36,7 @@ def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def reads(node: onnx.NodeProto) -> set[str]:
-    """The names that the node and its subgraphs read."""
+    """Return the names that the node and its subgraphs read."""
     names = set(node.input)
     for graph in subgraphs(node):
         names.update(*map(reads, graph.node), (value.name for value in graph.output))
@@ -44,7 +44,7 @@ def reads(node: onnx.NodeProto) -> set[str]:
 
 
 def varying(graph: onnx.GraphProto) -> set[str]:
-    """The tensors that depend on the values of an input, or on random numbers."""
+    """Return the tensors that depend on the values of an input, or on random numbers."""
     names = {value.name for value in graph.input}
     for node in graph.node:
         random = any(inner.op_type in RANDOM for inner in walk([node]))

@@ -1,4 +1,4 @@
-"""Equivalent rewrites that keep feature maps in ONNX Runtime's blocked layout on x86 CPUs.
+"""These rewrites keep feature maps in ONNX Runtime's blocked layout on x86 CPUs.
 
 ONNX Runtime runs Conv on blocks of channels (NCHWc). It leaves Add, Mul and a few activations in
 that layout only if all their inputs are in it and have one shape. Otherwise it reorders the maps on
@@ -26,20 +26,20 @@ _ALIGNMENT = 4  # a Conv takes blocks if its channels are a multiple of this
 
 
 class _Rewriter:
-    """Visits nodes in order, and follows the shape and the layout of each feature map."""
+    """It visits nodes in order, and follows the shape and the layout of each feature map."""
 
     def __init__(self, builder: Builder, maps: dict[str, Map]) -> None:
         self._builder, self.maps = builder, maps
         self._blocked: set[str] = set()
 
     def _depthwise(self, name: str, factor: float = 1.0) -> str:
-        """A multiple of the map. It comes out blocked, and a following Add is fused into it."""
+        """Return a multiple of the map. It comes out blocked, and a following Add is fused into it."""
         channels = self.maps[name][0]
         weights = np.full((channels, 1, 1, 1), factor)
         return self._builder.add("Conv", name, weights, group=channels)
 
     def _matched(self, name: str, shape: Map) -> str:
-        """The map, blocked and repeated to `shape`."""
+        """Return the map, blocked and repeated to `shape`."""
         repeated = self._builder.operands(name, "Expand")
         if repeated and self.maps.get(repeated[0]) == (shape[0], 1, 1):
             name = repeated[0]

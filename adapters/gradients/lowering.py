@@ -1,4 +1,4 @@
-"""Rewrites integer kernels and classical machine learning operators as standard float ones."""
+"""Integer kernels and classical machine learning operators are rewritten as standard float ones."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _lowers(name: str) -> Callable[[Lowering], Lowering]:
 
 
 def _real(builder: Builder, inputs: list[str], axis: int = 0) -> str:
-    """The real values of a quantised tensor, given with its scale and zero point."""
+    """Return the real values of a quantised tensor, given with its scale and zero point."""
     return builder.add("DequantizeLinear", *inputs[:3], axis=axis)
 
 
@@ -93,6 +93,11 @@ _LOWERINGS |= {
 @_lowers("ai.onnx.ml.ZipMap")
 def _zip_map(builder: Builder, inputs: list[str], attributes: dict[str, Any]) -> str:
     return inputs[0]
+
+
+@_lowers("ai.onnx.ml.ArrayFeatureExtractor")
+def _feature_extractor(builder: Builder, inputs: list[str], attributes: dict[str, Any]) -> str:
+    return builder.add("Gather", inputs[0], builder.add("Reshape", inputs[1], [-1]), axis=-1)
 
 
 @_lowers("ai.onnx.ml.Scaler")

@@ -1,4 +1,4 @@
-"""Rules for operators that copy, drop or rearrange values."""
+"""These are the rules for operators that copy, drop or rearrange values."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _spread(step: Step, g: str, places: NDArray[Any], axis: int) -> str:
 
 @rule("GatherElements", "GatherND", discrete=_LATER)
 def _selection(step: Step) -> str:
-    """The general rule for a selection: run the operator on the places of the input's values."""
+    """Differentiate any selection by running it on the places of the input's values."""
     op = step.op
     places = op("Reshape", op("Range", 0, op("Size", step.x), 1), op("Shape", step.x))
     chosen = op(step.node.op_type, places, *step.node.input[1:], **step.attributes)

@@ -1,4 +1,4 @@
-"""Rules for Softmax and the normalisation layers."""
+"""These are the rules for Softmax and the normalisation layers."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _batch_normalization(step: Step) -> str:
 
 
 def _standardised(step: Step, x: str, g: str, axis: int, rank: int) -> str:
-    """The gradient of giving x mean 0 and variance 1 over the axes from `axis` on."""
+    """Return the gradient of giving x mean 0 and variance 1 over the axes from `axis` on."""
     op, axes = step.op, list(range(axis, rank))
     ones = op("Expand", 1.0, op("Shape", x, start=axis))
     epsilon = step.attributes.get("epsilon", 1e-5)

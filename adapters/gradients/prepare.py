@@ -1,4 +1,4 @@
-"""Makes the copy of a model that is differentiated: pruned, inlined, and in a recent opset."""
+"""The model that is differentiated is a copy: pruned, inlined, and in a recent opset."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _opset(model: onnx.ModelProto) -> int:
 
 
 def _cut(original: onnx.ModelProto, scores: str, fed: Collection[str]) -> onnx.ModelProto:
-    """A copy whose only output is the scores, and whose only inputs are those that are fed."""
+    """Return a copy whose only output is the scores, and whose only inputs are those that are fed."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph = model.graph
@@ -106,7 +106,7 @@ def _inline_branches(graph: onnx.GraphProto, trace: Trace) -> bool:
 def prepared(
     original: onnx.ModelProto, image: str, scores: str, feed: Feed
 ) -> tuple[onnx.ModelProto, Trace]:
-    """An equivalent model whose only output is the scores, and its trace."""
+    """Return an equivalent model whose only output is the scores, and its trace."""
     with blamed_on("opset", f"the model cannot be converted to opset {OPSET}"):
         model = _cut(original, scores, feed)
         if model.functions:

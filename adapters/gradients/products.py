@@ -1,4 +1,4 @@
-"""Rules for products of matrices and tensors."""
+"""These are the rules for products of matrices and tensors."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _einsum(step: Step) -> str:
 
 
 def _contracted(step: Step, terms: list[str], output: str) -> str:
-    """The gradient of a sum of products: the input and the output exchange their subscripts."""
+    """Return the gradient of a sum of products: the input and the output exchange their subscripts."""
     spare = "".join(c for c in string.ascii_letters if c not in "".join(terms))
     shapes = [*map(step.input_shape, range(len(terms))), step.output_shape]
     spelt = [

@@ -1,4 +1,4 @@
-"""Rules for operators that reduce whole axes."""
+"""These are the rules for operators that reduce whole axes."""
 
 from __future__ import annotations
 
@@ -27,9 +27,8 @@ def _kept(step: Step) -> tuple[str, list[int]]:
     if not step.shape or (step.attributes.get("noop_with_empty_axes") and not step.constant(1)):
         raise step.unsupported("an empty list of axes")
     axes = step.axes(1)
-    return step.g if step.attributes.get("keepdims", 1) else step.op(
-        "Unsqueeze", step.g, axes
-    ), axes
+    g = step.g if step.attributes.get("keepdims", 1) else step.op("Unsqueeze", step.g, axes)
+    return g, axes
 
 
 @_reduction("ReduceSum")

@@ -1,4 +1,4 @@
-"""Rules for pooling over windows, and for resizing.
+"""These are the rules for pooling over windows, and for resizing.
 
 AveragePool and Resize are linear, and act on each axis in turn. Running the operator on an identity
 matrix gives an axis's weights, with ONNX Runtime's own treatment of every mode and border.

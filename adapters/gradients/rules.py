@@ -1,4 +1,4 @@
-"""The table of gradient rules, and what a rule can ask about its node."""
+"""Gradient rules are kept in one table, and each asks a Step about its node."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ DISCRETE = (graphs.RANDOM - {"Dropout"}) | {
 
 
 class Step:
-    """One input of one node. Its rule adds the nodes that compute that input's cotangent.
+    """A step is one input of one node. Its rule adds the nodes that compute that input's cotangent.
 
     Every cotangent is float32, whatever its tensor's type, so that none underflows or is rounded.
     """
@@ -49,21 +49,21 @@ class Step:
 
     @property
     def g(self) -> str:
-        """The cotangent of the node's first output."""
+        """Return the cotangent of the node's first output."""
         return self.cotangents[self.node.output[0]]
 
     @property
     def x(self) -> str:
-        """The input that is being differentiated, as float32."""
+        """Return the input that is being differentiated, as float32."""
         return self.input(self.index)
 
     @property
     def y(self) -> str:
-        """The node's first output, as float32."""
+        """Return the node's first output, as float32."""
         return self._as_float(self.node.output[0])
 
     def input(self, index: int) -> str:
-        """Any input, as float32."""
+        """Return any input, as float32."""
         return self._as_float(self.node.input[index])
 
     def _as_float(self, name: str) -> str:
@@ -81,11 +81,11 @@ class Step:
         return self.trace.shapes[self.node.input[index]]
 
     def known(self, index: int) -> NDArray[Any] | None:
-        """An input's value, if the node has that input and it is constant."""
+        """Return an input's value, if the node has that input and it is constant."""
         return self.trace.constant(self.node.input[index]) if self.has(index) else None
 
     def constant(self, index: int, default: Iterable[int] = ()) -> list[Any]:
-        """The values of an input that must be constant, or `default` if it is absent or empty."""
+        """Return the values of an input that must be constant, or `default` if it is absent or empty."""
         if not self.has(index):
             return list(default)
         if (value := self.known(index)) is None:
@@ -93,21 +93,21 @@ class Step:
         return value.ravel().tolist() or list(default)
 
     def axes(self, index: int) -> list[int]:
-        """The axes that an input lists, counted from the front. The default is all of them."""
+        """Return the axes that an input lists, counted from the front. The default is all of them."""
         return [axis % len(self.shape) for axis in self.constant(index, range(len(self.shape)))]
 
     def axis(self, default: int) -> int:
         return int(self.attributes.get("axis", default)) % len(self.shape)
 
     def fixed(self, sizes: Iterable[int | None]) -> list[int]:
-        """Sizes that the rule needs to be the same in every run."""
+        """Return sizes that the rule needs to be the same in every run."""
         listed = list(sizes)
         if None in listed:
             raise self.unsupported("an axis whose size varies")
         return [size for size in listed if size is not None]
 
     def sizes(self, name: str) -> Operand:
-        """A tensor's shape as an operand. Reading it at run time keeps the tensor in memory."""
+        """Return a tensor's shape as an operand. Reading it at run time keeps the tensor in memory."""
         shape = self.trace.shapes[name]
         return self.op("Shape", name) if None in shape else integers(self.fixed(shape))
 
@@ -117,7 +117,7 @@ class Step:
 
 
 def integers(values: Iterable[int]) -> NDArray[Any]:
-    """An int64 constant, even if it is empty."""
+    """Return an int64 constant, even if it is empty."""
     return np.array(list(values), np.int64)
 
 

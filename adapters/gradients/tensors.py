@@ -1,4 +1,4 @@
-"""Operations on cotangents that several families of rules share."""
+"""Several families of rules share these operations on cotangents."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _STEEP = 2.0**64  # a power of two, so that multiplying by it is exact
 
 
 def above(step: Step, x: str, bound: float) -> str:
-    """1 where x > bound, and 0 elsewhere.
+    """Return 1 where x > bound, and 0 elsewhere.
 
     Unlike a comparison or Sign, HardSigmoid stays in ONNX Runtime's blocked layout on a CPU.
     """
@@ -23,7 +23,7 @@ def above(step: Step, x: str, bound: float) -> str:
 
 
 def below(step: Step, x: str, bound: float) -> str:
-    """1 where x < bound, and 0 elsewhere."""
+    """Return 1 where x < bound, and 0 elsewhere."""
     return step.op("HardSigmoid", x, alpha=-_STEEP, beta=_STEEP * bound)
 
 
@@ -32,21 +32,21 @@ def between(step: Step, x: str, low: float, high: float) -> str:
 
 
 def masked(step: Step, g: str, *conditions: str) -> str:
-    """g where all the boolean conditions hold, and 0 elsewhere."""
+    """Return g where all the boolean conditions hold, and 0 elsewhere."""
     for condition in conditions:
         g = step.op("Mul", g, step.builder.cast(condition))
     return g
 
 
 def reshaped(step: Step, g: str) -> str:
-    """g in the shape of the input, which has as many values."""
+    """Return g in the shape of the input, which has as many values."""
     if step.shape.count(None) > 1:
         return step.op("Reshape", g, step.sizes(step.node.input[step.index]))
     return step.op("Reshape", g, integers(-1 if size is None else size for size in step.shape))
 
 
 def fitted(step: Step, g: str, shape: Shape | None = None) -> str:
-    """g, of `shape` or else the output's shape, summed or repeated to the shape of the input."""
+    """Return g, of `shape` or else the output's shape, summed or repeated to the shape of the input."""
     shape = step.output_shape if shape is None else shape
     extra = len(shape) - len(step.shape)
     pairs = list(zip(shape, (1,) * extra + step.shape, strict=True))
@@ -65,7 +65,7 @@ def fitted(step: Step, g: str, shape: Shape | None = None) -> str:
 
 
 def padded(step: Step, g: str, before: ArrayLike, after: ArrayLike) -> str:
-    """g with zeros added to its last axes, or with values cut where a width is negative."""
+    """Return g with zeros added to its last axes, or with values cut where a width is negative."""
     widths = np.array([before, after], np.int64)
     rank = len(step.shape)
     widths = np.pad(widths, [(0, 0), (rank - widths.shape[1], 0)])
@@ -78,7 +78,7 @@ def padded(step: Step, g: str, before: ArrayLike, after: ArrayLike) -> str:
 
 
 def along(step: Step, g: str, matrix: NDArray[Any], axis: int) -> str:
-    """The product of g with an (old size, new size) matrix along one of the input's axes."""
+    """Return the product of g with an (old size, new size) matrix along one of the input's axes."""
     order = list(range(len(step.shape)))
     if axis == order[-1]:
         return step.op("MatMul", g, matrix)
@@ -90,7 +90,7 @@ def along(step: Step, g: str, matrix: NDArray[Any], axis: int) -> str:
 
 
 def scattered(step: Step, g: str, places: Operand) -> str:
-    """Zeros in the input's shape, with each value of g added at its place in the flat input."""
+    """Return zeros in the input's shape, with each value of g added at its place in the flat input."""
     sizes = step.sizes(step.node.input[step.index])
     zeros = step.op("ConstantOfShape", step.op("Unsqueeze", step.op("Size", step.x), [0]))
     flat = (step.op("Reshape", tensor, [-1]) for tensor in (places, g))

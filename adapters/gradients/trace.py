@@ -1,4 +1,4 @@
-"""Learns every tensor's type and shape, and which tensors are constant, by running the model."""
+"""Running the model shows every tensor's type and shape, and which tensors are constant."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _session(model: onnx.ModelProto) -> Any:
 
 
 def evaluate(kind: str, *inputs: NDArray[Any] | None, **attributes: Any) -> NDArray[Any]:
-    """ONNX Runtime's result for one node."""
+    """Return ONNX Runtime's result for one node."""
     names = ["" if value is None else f"x{at}" for at, value in enumerate(inputs)]
     given = [numpy_helper.from_array(v, f"x{at}") for at, v in enumerate(inputs) if v is not None]
     node = helper.make_node(kind, names, ["y"], **attributes)
@@ -70,7 +70,7 @@ def _run(session: Any, varying: set[str], feed: Feed) -> _Run:
 
 
 def _with_rows(graph: onnx.GraphProto, feed: Feed, image: str, rows: int) -> Feed:
-    """The feed, with `rows` rows in each input whose first size is free and equals the image's."""
+    """Return the feed, with `rows` rows in each input whose first size is free and equals the image's."""
     resized = dict(feed)
     for value in graph.input:
         array, dims = feed[value.name], value.type.tensor_type.shape.dim
@@ -80,7 +80,7 @@ def _with_rows(graph: onnx.GraphProto, feed: Feed, image: str, rows: int) -> Fee
 
 
 class Trace:
-    """What holds in every run of a model whose only output is its scores.
+    """A trace records what holds in every run of a model whose only output is its scores.
 
     A free batch is run with two rows and with three. At one row a batch axis could not be told
     from a broadcast one, so that run only rules out constants.
@@ -131,7 +131,7 @@ class Trace:
         self.makers = {name: graphs.operator(node) for node in graph.node for name in node.output}
 
     def constant(self, name: str) -> NDArray[Any] | None:
-        """The tensor's value, if it is the same in every run."""
+        """Return the tensor's value, if it is the same in every run."""
         if name in self._weights:
             return numpy_helper.to_array(self._weights[name])
         return self._values.get(name)

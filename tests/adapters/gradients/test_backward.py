@@ -267,3 +267,8 @@ def test_a_scikit_learn_pipeline(transform, norm):
     zipped = node("ZipMap", "y", "maps", classlabels_int64s=range(4), **ml)
     model = model_of([*nodes, zipped], X, opset=13)
     assert_close(differentiated(model, X, scores="maps")(X, C)[0], forward(model)(X), 1e-5)
+
+
+def test_scikit_learn_picks_the_score_of_a_binary_classifier():
+    picked = node("ArrayFeatureExtractor", "x columns", "y", domain="ai.onnx.ml")
+    assert_matches_differences([picked], X, {"columns": [[1]]}, opset=13)
