@@ -1,4 +1,4 @@
-"""These are the rules for convolutions. They use Conv where they can, since ConvTranspose is slow on a CPU."""
+"""The rules for convolutions use Conv where they can, since ConvTranspose is slow on a CPU."""
 
 from __future__ import annotations
 
