@@ -126,9 +126,9 @@ def through_our_gradients(case):
 
 
 def wild(threads):
-    """These third-party models played no part in choosing the search's settings."""
+    """Attack third-party files at half of their usual radius, which leaves survivors."""
     for name, case in cases.wild_cases(threads):
-        case = dataclasses.replace(case.rows(slice(30)), eps=case.eps // (2 / 255) / 255)
+        case = dataclasses.replace(case.rows(slice(30)), eps=case.eps / 2)
         ours = search(case, strategy="gradient")
         theirs, steps = apgd(through_our_gradients(case), case, threads)
         figure = f"{survivors(ours)}, APGD {theirs}; {steps / ours.gradient_steps.sum():.1f}×"

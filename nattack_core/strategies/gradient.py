@@ -21,12 +21,14 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 
 # A rival's descents have these lengths. It gets the next one if the gap that is left is under
 # that descent's share, in _REACH, of the gap that has been closed.
-_LENGTHS = np.array([2, 6, 16, 48, 100])
-_REACH = np.array([np.inf, 1.0, 0.25, 0.08, 0.03])
+_LENGTHS = np.array([2, 6, 16, 32, 32, 48, 100])
+_REACH = np.array([np.inf, 1.0, 0.25, 0.08, 0.04, 0.02, 0.01])
+_RESTARTS = 4  # the descents from this one on start at random, to find another basin
 _LEAST_STEPS = 30  # until then the nearest rivals get their next descents, however far they are
-# Gradients whose sizes differ by more than this factor show a plateau, on which a trial proves
-# little. Every rival then gets its second descent, from a random start.
-_UNEVEN = 5
+# An image lies on a plateau if its gradients' sizes differ by more than this factor, or if every gap
+# is more than this factor times what has been closed of it. A trial then proves little, so every
+# rival gets its second descent, from a random start, and the reach of the later ones is longer.
+_PLATEAU, _PLATEAU_REACH = 5, 2
 _MEMORY = 0.8  # of each value's squared gradients
 _SOFTNESS = 0.1  # of the maximum over the classes that defeat the attack, as a share of the gap
 _NOISE_OFFSETS = 2**16
@@ -147,8 +149,11 @@ class Gradient(Strategy[GradientState]):
         stage = descents.clip(max=len(_LENGTHS) - 1)
         closed = state.clean_gaps[which] - left
         least, most = state.slopes[which].T
-        plateau = (descents == 1) & (most >= _UNEVEN * least)[:, None]
-        wanted = (descents == 0) | plateau | (left / _REACH[stage] < closed)
+        stuck = (left + closed > _PLATEAU * closed).all(axis=1)
+        plateau = (stuck | (most >= _PLATEAU * least))[:, None]
+        reach = _REACH[stage] * np.where(plateau, _PLATEAU_REACH, 1)
+        retried = plateau & (descents == 1)
+        wanted = (descents == 0) | retried | (left / reach < closed)
         wanted |= slots.steps[which, None] + 1 < _LEAST_STEPS * self.effort
         wanted &= descents < len(_LENGTHS)
         rows, chosen = np.arange(len(which)), np.lexsort((left, descents, ~wanted))[:, 0]
@@ -156,7 +161,7 @@ class Gradient(Strategy[GradientState]):
         state.descents[which, chosen] += 1
         state.length[which], state.step[which] = _LENGTHS[stage[rows, chosen]] * self.effort, 0
         state.squares[slots.task.device.put(which)] = 0
-        afresh = wanted & (plateau | (stage == len(_LENGTHS) - 1))  # the last tries another basin
+        afresh = wanted & (retried | (stage >= _RESTARTS))
         _jump(state, slots, which[afresh[rows, chosen]])
 
 

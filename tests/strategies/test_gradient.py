@@ -72,7 +72,7 @@ def test_an_image_that_is_far_from_breaking_costs_few_steps_and_no_queries(path)
     images = grey(20)
     result = search(path, images, eps=smallest_radii(images, "linf").min() / 3)
     assert not result.success.any()
-    assert 18 <= result.gradient_steps.min() <= result.gradient_steps.max() <= 40
+    assert 18 <= result.gradient_steps.min() <= result.gradient_steps.max() <= 80
     assert result.queries.max() <= 1
 
 
