@@ -51,6 +51,7 @@ class ShrinkingState:
 class Shrinking(Strategy[ShrinkingState]):
     inner: Strategy[Any]
 
+    @override
     def __post_init__(self) -> None:
         object.__setattr__(self, "needs_scores", self.inner.needs_scores)
 

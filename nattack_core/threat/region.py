@@ -128,7 +128,7 @@ class Region:
         return examples
 
     def distances(self, examples: Array, originals: Array) -> HostArray:
-        """Return exact distances in pixel units, which are infinite for a row that leaves [0, 1] or holds NaN."""
+        """Return exact distances in pixel units. A row that leaves [0, 1] or holds NaN is at infinity."""
         xp, flat = device_of(examples).xp, examples.reshape(len(examples), -1)
         moves = xp.subtract(flat, originals.reshape(flat.shape), dtype=np.float64)
         lengths = abs(moves).max(1) if self.norm == "linf" else xp.sqrt((moves * moves).sum(1))
