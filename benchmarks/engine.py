@@ -15,7 +15,7 @@ from benchmarks import algorithm1, networks
 from benchmarks.timing import best_seconds, print_table, seconds_in, timed
 from nattack_core import OnnxModel, attack
 from nattack_core.analysis.check import stand_in_images
-from nattack_core.analysis.throughput import measure
+from nattack_core.analysis.throughput import measure, own_labels
 from nattack_core.kernels import bank, margin, nes, noise, paint, project
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, gpu
@@ -33,7 +33,9 @@ def shares(device, seconds, folder):
         budget = int(np.clip(rates.bare * seconds / 20, 8, 5000))
         images = stand_in_images(model, int(np.clip(4 * rates.bare * seconds / budget, 2, 1000)))
         options = {"eps": 4 / 255, "max_queries": budget, "device": device.name, "progress": False}
-        result, whole = timed(attack, model, images, **options)
+        options |= {"gradients": False, "trust_preprocessing": True}
+        labels = own_labels(model, images, device.name)
+        result, whole = timed(attack, model, images, labels, **options)
         share = result.total_queries / whole / rates.bare
         detail = f"{result.success.sum()} of {len(images)} broken"
         yield f"the same over a whole run of `auto`, {name}", f"{share:.2f} ({detail})", "0.7"
@@ -120,8 +122,11 @@ def own_work(device, seconds, folder):
         for budget in (301, 1 + 300 * steps):  # the first builds the tables
             # A callable's rows are copied for it, which is no work of the search's.
             options = {"strategy": "nattack-paper", "max_queries": budget, "progress": False}
+            options["trust_preprocessing"] = True
             with seconds_in((QueryCounter, "_call")) as in_model:
-                result, whole = timed(attack, model, device.put(images), **options)
+                result, whole = timed(
+                    attack, model, device.put(images), [0] * len(images), **options
+                )
             ours = (whole - sum(in_model) * (not device.is_gpu)) / result.total_queries
         for name, cost in theirs.items():
             figure = f"{cost / ours:.1f} ({cost * 1e6:.3g} µs, {ours * 1e6:.3g} µs)"

@@ -104,7 +104,8 @@ def radii(folder):
     for name in ("cifar10_resnet8", "cifar10_adv2_resnet4b"):
         model = OnnxModel(model_path(name))
         together, *apart = (
-            attack(model, images, labels, eps=e, max_queries=1000) for e in (several, *several)
+            attack(model, images, labels, eps=e, max_queries=1000, gradients=False)
+            for e in (several, *several)
         )
         share = together.total_queries / sum(result.total_queries for result in apart)
         broken = (

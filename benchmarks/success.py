@@ -32,7 +32,13 @@ def main():
     for case in sys.argv[1:] or CASES:
         name, data, count, strategy = CASES[case]
         images, labels = (values[:count] for values in data_set(data))
-        result = attack(OnnxModel(model_path(name), threads=1), images, labels, strategy=strategy)
+        result = attack(
+            OnnxModel(model_path(name), threads=1),
+            images,
+            labels,
+            strategy=strategy,
+            gradients=False,
+        )
         print(f"{case}: {result}", flush=True)
         if result.randomised:
             print(f"  wrong in 200 fresh draws: {np.sort(recount(model_path(name), result))}")

@@ -25,6 +25,7 @@ def test_share(shared, benchmark, report_share, name, strategy, dtype, norm, eps
     )
     rates = []
     options = {"eps": eps, "norm": norm, "strategy": strategy, "device": "cpu"}
+    options |= {"gradients": False, "trust_preprocessing": True}
     attack(model, chosen[:2], max_queries=3, **options)
     result = benchmark.pedantic(
         lambda: attack(model, chosen, labels[:count], max_queries=budget, **options),

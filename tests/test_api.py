@@ -148,7 +148,7 @@ def test_importing_the_package_loads_no_heavy_library():
         ({"model": demo.MODEL}, r"takes 'images' .*28, 28.*shape \(3, 8, 8\)"),
         ({"model": 3}, "is a int"),
         ({"model": lambda batch: batch}, "one row of class scores"),
-        ({"model": lambda batch: MODEL(batch).argmax(axis=1)}, "one-hot row"),
+        ({"model": lambda batch: -1 - MODEL(batch).argmax(axis=1)}, "is no class"),
     ],
 )
 def test_bad_input_is_refused_in_one_sentence(change, message):
@@ -188,7 +188,8 @@ def test_a_plain_file_is_read_without_the_onnx_package_and_an_edited_one_with_it
     code = (
         "import sys; from nattack_core import OnnxModel, attack, demo\n"
         "from nattack_core.analysis import check\n"
-        "attack(demo.MODEL, demo.IMAGES, max_queries=2); assert 'onnx' not in sys.modules\n"
+        "attack(demo.MODEL, demo.IMAGES, max_queries=2, gradients=False)\n"
+        "assert 'onnx' not in sys.modules\n"
         "assert 're-batched copy with' in check.describe(OnnxModel(sys.argv[1]))['batching']"
     )
     assert subprocess.run([sys.executable, "-c", code, fixed]).returncode == 0

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.graphs import linear_graph
 from nattack_core import attack, strategies
-from tests.support.models import Linear, assert_same_outcome, pictures
+from tests.support.models import BY_QUERIES, Differentiable, Linear, assert_same_outcome, pictures
 
 ITEMS = [(3, 6, 5), (6, 5, 3), (1, 7, 7), (7, 9), (5, 5, 1)]
 
@@ -36,7 +36,7 @@ def test_results_are_in_the_ball_within_budget_and_counted(run):
     model, images, options = run
     before = images.copy()
     images.flags.writeable = False
-    result = attack(model, images, **options)
+    result = attack(Differentiable(model.weights, model), images, **options)
     np.testing.assert_array_equal(images, before)
 
     found, top = result.adversarial, 255 if images.dtype == np.uint8 else 1
@@ -54,8 +54,9 @@ def test_results_are_in_the_ball_within_budget_and_counted(run):
     if options["targets"] is not None:
         np.testing.assert_array_equal(predicted == options["targets"], result.success)
 
-    assert ((result.queries >= 1) & (result.queries <= options["max_queries"])).all()
-    assert (result.queries[result.status == "not_broken"] == options["max_queries"]).all()
+    if options["strategy"] in BY_QUERIES:
+        assert ((result.queries >= 1) & (result.queries <= options["max_queries"])).all()
+        assert (result.queries[result.status == "not_broken"] == options["max_queries"]).all()
     assert result.total_queries == model.rows
     assert 0 <= result.total_queries - result.queries.sum() <= 3 * len(images) + 200
 
@@ -64,6 +65,7 @@ def test_results_are_in_the_ball_within_budget_and_counted(run):
 @given(runs(), st.sampled_from([1, 3, 1000]))
 def test_batch_size_does_not_change_results(run, batch_size):
     model, images, options = run
+    model = Differentiable(model.weights, model)
     usual = attack(model, images, **options)
     assert_same_outcome(usual, attack(model, images, batch_size=batch_size, **options))
 
@@ -86,7 +88,7 @@ def test_slots_that_refill_do_not_change_results(tmp_path, strategy, norm):
     assert_same_outcome(few, many)
 
 
-@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize("strategy", BY_QUERIES)
 def test_a_larger_budget_extends_a_smaller_ones_search(strategy):
     model, images = Linear(64), pictures(80, 8, 8)
     short, long = (

@@ -41,7 +41,7 @@ def test_nothing_that_verifiers_proved_safe_is_broken():
 def test_most_of_what_verifiers_proved_breakable_is_broken():
     broken = vnncomp_outcomes("sat")
     assert len(broken) == 29
-    assert sum(broken) >= 22
+    assert sum(broken) >= 27
 
 
 def test_defaults_break_a_resnet_in_few_queries():

@@ -121,6 +121,7 @@ class Row:
                 self.model, self.all_images[chosen], self.all_labels[chosen], eps=self.eps,
                 norm=self.defence.norm, strategy=strategy, max_queries=self.budget, device="cpu",
                 reject_class=self.defence.reject_class, run_dir=self.out / name, progress=False,
+                gradients=False, trust_preprocessing=True,
             )  # fmt: skip
             fields = "success", "queries", "adversarial"
             return {

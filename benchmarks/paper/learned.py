@@ -19,7 +19,9 @@ def resnet(count):
     """The model, and the first test images that it gets right."""
     model = OnnxModel(model_path("cifar10_resnet20"), threads=torch.get_num_threads())
     images, labels = (values[: 2 * count + 4] for values in data_set("cifar10"))
-    right = np.flatnonzero(attack(model, images, labels, max_queries=1).clean_correct)[:count]
+    right = np.flatnonzero(
+        attack(model, images, labels, max_queries=1, gradients=False).clean_correct
+    )[:count]
     return model, images[right], labels[right]
 
 
@@ -57,7 +59,14 @@ def regressor(size, out):
         if not init.exists():
             with np.load(DATA / "cifar10_train.npz") as data:
                 lessons = data["images"][:taught], data["labels"][:taught]
-            attack(model, *lessons, max_queries=1000, seed=seed, run_dir=out / f"lessons{seed}")
+            attack(
+                model,
+                *lessons,
+                max_queries=1000,
+                seed=seed,
+                gradients=False,
+                run_dir=out / f"lessons{seed}",
+            )
             learn_init(out / f"lessons{seed}", init)
     budget = size.plain[1]
     searches = {
@@ -69,7 +78,15 @@ def regressor(size, out):
     for title, (strategy, most) in searches.items():
         for start, init in starts.items():
             began = time.process_time()
-            result = attack(model, images, labels, strategy=strategy, max_queries=most, init=init)
+            result = attack(
+                model,
+                images,
+                labels,
+                strategy=strategy,
+                max_queries=most,
+                init=init,
+                gradients=False,
+            )
             yield (
                 title, f"{most:,}", start,
                 f"{result.success.sum()} of {len(images)}",

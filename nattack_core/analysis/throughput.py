@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from nattack_core.adapters.data.images import to_pixels
 from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.analysis.check import stand_in_images
 from nattack_core.api import attack
 from nattack_core.engine.confirmation import name_own_labels
+from nattack_core.kernels.device import HostArray
 from nattack_core.querying.problem import build_problem
 from nattack_core.request import Request
 
@@ -28,6 +30,14 @@ class Rates:
     @property
     def share(self) -> float:
         return self.attack / self.bare
+
+
+def own_labels(model: Any, images: HostArray, device: str) -> HostArray:
+    """Return the model's answers. A run needs them as labels, since noise may all get one class."""
+    problem = build_problem(Request(model, images, device=device))
+    with problem.device.activate():
+        name_own_labels(problem)
+    return problem.goal.to_numbers(problem.goal.labels)
 
 
 def measure(
@@ -61,11 +71,7 @@ def measure(
 
     count = max(5, min(math.ceil(rows / _QUERIES_PER_IMAGE) + size // 2, 4096))
     images, budget = stand_in_images(model, count, side), max(8, rows // count)
-    # Its own answers serve as labels, since a model may well give noise one class throughout.
-    labelled = build_problem(Request(model, images, device=device, batch_size=size))
-    with place.activate():
-        name_own_labels(labelled)
-    labels = labelled.goal.to_numbers(labelled.goal.labels)
+    labels = own_labels(model, images, device)
     elapsed, total = math.inf, 0
     for queries in (3, budget):  # the first builds the strategy's tables
         start = time.perf_counter()

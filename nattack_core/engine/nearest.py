@@ -7,12 +7,15 @@ from typing import override
 
 import numpy as np
 
+from nattack_core.adapters.data.images import to_pixels
 from nattack_core.engine.confirmation import FirstConfirmedExample
 from nattack_core.engine.stop_rule import Step
 from nattack_core.engine.tracker import ImageTracker
-from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.device import Array, HostArray, device_of
 from nattack_core.querying.problem import Problem
 from nattack_core.results.status import OPEN
+
+_CLEARANCE, _LEAST_CLEARANCE = 5e-4, 1e-6  # a share of the perturbation, and a pixel value
 
 
 class NearestTracker(ImageTracker):
@@ -51,14 +54,21 @@ class NearestConfirmedExample(FirstConfirmedExample):
     def apply(self, step: Step) -> None:
         if not len(fooled := np.flatnonzero(step.margins < 0)):
             return super().apply(step)
-        take, batch = self._problem.device.take, step.batch
-        originals = take(step.originals, batch.slot_of_row[fooled])
-        examples = self._region.export(take(step.rows, fooled), originals)
-        distances = np.full(batch.rows, np.inf)
+        device, batch = self._problem.device, step.batch
+        originals = device.take(step.originals, batch.slot_of_row[fooled])
+        candidates = _lengthened(device.take(step.rows, fooled), to_pixels(originals))
+        rows, distances = step.rows.copy(), np.full(batch.rows, np.inf)
+        rows[device.put(fooled)] = candidates
+        examples = self._region.export(candidates, originals)
         distances[fooled] = self._region.distances(examples, originals)
         best = batch.per_row(self._tracker.distance[step.images])
         farther = (step.margins < 0) & (best > 0) & (distances >= best)
-        margins = np.where(farther, np.inf, step.margins)
-        return super().apply(
-            dataclasses.replace(step, margins=margins, best=batch.lowest_rows(distances))
-        )
+        margins, nearest = np.where(farther, np.inf, step.margins), batch.lowest_rows(distances)
+        return super().apply(dataclasses.replace(step, rows=rows, margins=margins, best=nearest))
+
+
+def _lengthened(candidates: Array, clean: Array) -> Array:
+    """A search ends on the decision boundary, where other hardware would round an example away."""
+    xp, moves = device_of(clean).xp, candidates - clean
+    longest = xp.maximum(abs(moves).max(axis=(1, 2, 3), keepdims=True), _LEAST_CLEARANCE)
+    return (candidates + moves * (_CLEARANCE + _LEAST_CLEARANCE / longest)).clip(0, 1)

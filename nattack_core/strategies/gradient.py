@@ -200,7 +200,7 @@ def _descend(state: GradientState, slots: Slots, which: HostArray, gradients: Ar
     sizes = 2 * task.pixel_radius * (1 - state.step[which] / state.length[which])
     direction *= task.device.put(sizes.astype(np.float32).reshape(-1, 1, 1, 1))
     state.move[at] = _projected(task, state.move[at] - direction, slots.clean[at])
-    return to_host(peaks * spread).ravel()
+    return to_host((peaks * spread).ravel())
 
 
 def _jump(state: GradientState, slots: Slots, which: HostArray) -> None:

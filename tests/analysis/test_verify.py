@@ -81,7 +81,11 @@ def test_no_search_code_runs(run):
         ),
         (lambda run: replace(run / "results.csv", ",broken,", ",not_broken,"), "gives the status"),
         (lambda run: replace(run / "results.csv", ",150,", ",151,"), "gives the queries"),
-        (lambda run: replace(run / "journal.jsonl", '"broken"', '"not_broken"'), "given up"),
+        (lambda run: replace(run / "journal.jsonl", '"broken"', '"not_broken"'), "undecided"),
+        (
+            lambda run: replace(run / "journal.jsonl", 'x_queries": 150', 'x_queries": 151'),
+            "given up",
+        ),
         (
             lambda run: replace(run / "journal.jsonl", '"already_wrong"', '"not_broken"'),
             "contradicts",

@@ -105,7 +105,9 @@ def test_fail_under_sets_the_exit_status(least, status):
 def test_inconclusive_images_count_against_fail_under(tmp_path):
     flat = linear_graph(tmp_path / "m.onnx", (1, 28, 28), np.zeros((784, 10), np.float32))
     np.save(tmp_path / "x.npy", pictures(4, 1, 28, 28))
-    assert nattack("run", flat, tmp_path / "x.npy", "--fail-under", 0.1).status == 1
+    np.save(tmp_path / "y.npy", np.zeros(4, int))
+    labels = "--labels", tmp_path / "y.npy"
+    assert nattack("run", flat, tmp_path / "x.npy", *labels, "--fail-under", 0.1).status == 1
     aimed = nattack("run", flat, tmp_path / "x.npy", "--fail-under", 0.1, "--targets", 3)
     assert (aimed.status, "no robust accuracy" in aimed.err) == (2, True)
 
@@ -114,7 +116,9 @@ def test_compare_runs_each_strategy_and_draws(tmp_path):
     flags = "--eps", "0.1", "--max-queries", "30", "--strategies", "auto, square", "--out", tmp_path
     ran = nattack("compare", demo.MODEL, demo.IMAGES, *flags)
     for line, name in zip(ran.out.splitlines()[1:3], ("auto", "square"), strict=True):
-        alone = attack(demo.MODEL, demo.IMAGES, eps=0.1, max_queries=30, strategy=name)
+        alone = attack(
+            demo.MODEL, demo.IMAGES, eps=0.1, max_queries=30, strategy=name, gradients=False
+        )
         assert line.split()[:4] == [name, str(alone.success.sum()), "of", "90"]
     assert Image.open(tmp_path / "nattack-compare.png").width > 500
 

@@ -10,7 +10,7 @@ from nattack_core.adapters.models import session
 from nattack_core.kernels import device
 from nattack_core.kernels.device import to_host
 from tests.support import simulated_gpu
-from tests.support.models import Linear, pictures
+from tests.support.models import Differentiable, Linear, pictures
 
 
 @pytest.fixture(autouse=True)
@@ -23,14 +23,25 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_cupy_in_gives_cupy_out_and_what_the_cpu_finds(gpu, strategy, norm, eps, dtype):
     model, images = Linear(108), pictures(12, 6, 6, 3, dtype=dtype, seed=2)
-    matrix = gpu.put(model.weights)
     options = {"eps": eps, "norm": norm, "strategy": strategy, "max_queries": 302}
-    result = attack(lambda x: x.reshape(len(x), -1) @ matrix, gpu.put(images), **options)
+    result = attack(Differentiable(gpu.put(model.weights)), gpu.put(images), **options)
     assert isinstance(result.adversarial, gpu.xp.ndarray)
     assert (result.device, result.success.any()) == ("cuda:0", True)
     fooled = model.predict(to_host(result.adversarial)) != model.predict(images)
     np.testing.assert_array_equal(fooled, result.success)
-    assert (result.queries == attack(model, images, **options).queries).mean() >= 0.5
+    on_cpu = attack(Differentiable(model.weights, model), images, **options)
+    assert (result.queries == on_cpu.queries).mean() >= 0.5
+    assert (result.gradient_steps == on_cpu.gradient_steps).mean() >= 0.5
+
+
+@pytest.mark.parametrize("eps", [0.3, "smallest"])
+def test_a_mask_and_the_smallest_perturbation(gpu, tmp_path, eps):
+    path, images = linear_graph(tmp_path / "m.onnx", (1, 6, 6)), pictures(5, 1, 6, 6)
+    options = {"eps": eps, "mask": np.eye(6) == 0, "max_queries": 30}
+    result, on_cpu = (attack(path, images, device=name, **options) for name in ("cuda", "cpu"))
+    assert result.success.all()
+    assert not (result.adversarial != images)[..., np.eye(6) > 0].any()
+    np.testing.assert_allclose(result.distance, on_cpu.distance, 0.02)
 
 
 @pytest.mark.parametrize("batch", ["N", 1])

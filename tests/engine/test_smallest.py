@@ -64,11 +64,14 @@ def test_queries_alone_come_close_within_their_budget(norm, images):
 
 @pytest.mark.parametrize("strategy", strategies.names())
 def test_every_search_can_look_for_it(model, strategy):
-    result = attack(model, IMAGES[:4], eps="smallest", strategy=strategy, max_queries=950)
+    budget = 20 * max(10, strategies.resolve(strategy).first_population)
+    result = attack(model, IMAGES[:4], eps="smallest", strategy=strategy, max_queries=budget)
     found = result.success
     assert found.any()
     assert (result.distance >= nearest("linf")[:4] * 0.999)[found].all()
-    np.testing.assert_allclose(result.distance, abs(result.adversarial - IMAGES[:4]).max((1, 2, 3)), 1e-5)
+    np.testing.assert_allclose(
+        result.distance, abs(result.adversarial - IMAGES[:4]).max((1, 2, 3)), 1e-5
+    )
 
 
 def test_a_target_is_reached(model):

@@ -17,11 +17,11 @@ from nattack_core.adapters.models.batching import FewSizes, SteadySize
 from nattack_core.engine.loop import Engine
 from nattack_core.querying.counter import QueryCounter
 from nattack_core.strategies.base import Slots
-from tests.support.models import Linear, assert_same_outcome, pictures
+from tests.support.models import BY_QUERIES, Linear, assert_same_outcome, pictures
 from tests.support.simulated_gpu import DeviceArray, RawModule
 
 
-@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize("strategy", BY_QUERIES)
 @pytest.mark.parametrize(("norm", "targeted"), [("linf", False), ("l2", True)])
 def test_a_step_waits_once_launches_little_and_moves_no_image(
     simulation, tmp_path, monkeypatch, strategy, norm, targeted
@@ -45,6 +45,7 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
     )
     options = {
         "eps": 1e-4,
+        "gradients": False,
         "norm": norm,
         "strategy": strategy,
         "targets": (predicted + 1) % 4 if targeted else None,
@@ -63,7 +64,7 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
         assert uploaded < images[0].nbytes / 4
 
 
-@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize("strategy", BY_QUERIES)
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_array_operations_do_not_grow_with_the_batch(simulation, monkeypatch, strategy, norm):
     step, counts = Engine._step, []

@@ -28,7 +28,7 @@ def is_clean(batch):
     ],
 )
 def test_a_search_that_could_not_work_is_inconclusive(model, reason):
-    result = attack(model, IMAGES, eps=1e-3, max_queries=200)
+    result = attack(model, IMAGES, model(IMAGES).argmax(axis=1), eps=1e-3, max_queries=200)
     assert set(result.status) == {"inconclusive"}
     assert result.robust_accuracy_range == (0, 1)
     assert "0.0% to 100.0%" in str(result)
@@ -42,12 +42,12 @@ def test_a_tie_is_neither_broken_nor_standing():
         )
         return np.column_stack([np.ones(len(batch)), np.minimum(1, 20 * moved)])
 
-    result = attack(tied, IMAGES[:1], eps=0.1, max_queries=100)
+    result = attack(tied, IMAGES[:1], [0], eps=0.1, max_queries=100)
     assert (result.status[0], result.reason[0]) == ("inconclusive", "tied top scores")
 
 
 def test_a_hopeless_search_does_not_spend_its_budget():
-    result = attack(lambda x: np.tile([1.0, 0.0], (len(x), 1)), IMAGES)
+    result = attack(lambda x: np.tile([1.0, 0.0], (len(x), 1)), IMAGES, [0] * 6)
     assert result.queries.max() < 1200
 
 

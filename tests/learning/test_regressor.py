@@ -73,7 +73,8 @@ def test_it_runs_on_the_gpu(folder, gpu):
 def test_attacking_never_imports_pytorch(folder):
     code = (
         "import sys, numpy as np, nattack_core.cli\n"
-        "nattack_core.attack(lambda x: x[:, 0, 0], np.zeros((2, 3, 9, 8)), max_queries=9, init=sys.argv[1])\n"
+        "nattack_core.attack(lambda x: x[:, 0, 0], np.zeros((2, 3, 9, 8)), [0, 0], "
+        "max_queries=9, init=sys.argv[1])\n"
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, folder / "init.onnx"]).returncode == 0

@@ -2,7 +2,10 @@
 
 import dataclasses
 import os
+import re
+import shlex
 import shutil
+from html import unescape
 
 import numpy as np
 import pytest
@@ -14,9 +17,10 @@ from nattack_core import attack
 from nattack_core.report import words
 from nattack_core.report.page import render_report
 from nattack_core.report.statistics import interval
+from nattack_core.strategies.square import Square
 from tests.support.command import nattack
 from tests.support.models import Linear, pictures
-from tests.support.runs import IMAGES, LABELS, model_file
+from tests.support.runs import IMAGES, LABELS, OPTIONS, model_file
 
 MARKUP = "<img src=x onerror=document.title='owned'>"
 
@@ -70,7 +74,7 @@ def test_the_page_is_under_5_mb_at_10_000_images(name):
     }
     columns["labels"] = np.arange(10_000) % 1000
     names = {"names": [name] * 10_000, "class_names": dict.fromkeys(range(1000), name[:30])}
-    page = render_report(dataclasses.replace(small, **columns, **names), {}, "")
+    page = render_report(dataclasses.replace(small, **columns, **names), {}, "", "", "")
     assert len(page.encode()) < 5_000_000
     assert ("All 10,000 images" in page) == (name[0] != '"')
 
@@ -84,10 +88,36 @@ def test_intervals_are_wilsons():
 
 @pytest.mark.parametrize(
     ("eps", "budget", "said"),
-    [(0.05, 12, "still rising"), (0.02, 1500, "levelled off"), (0.5, 999, "No search ran out")],
+    [(0.05, 12, "still rising"), (0.02, 1500, "may still break"), (0.5, 999, "No search ran out")],
 )
 def test_the_page_says_whether_success_was_still_rising(eps, budget, said):
     assert said in words.trend(attack(Linear(64), IMAGES[:30], eps=eps, max_queries=budget))
+
+
+def test_only_the_gradient_check_shows_that_success_had_levelled_off(tmp_path):
+    result = attack(model_file(tmp_path), IMAGES[:10], eps=0.02, max_queries=1500)
+    assert "levelled off" in words.trend(result)
+
+
+@pytest.mark.parametrize("kind", ["file", "callable", "tuned"])
+def test_the_suggested_commands_work_as_printed(tmp_path, monkeypatch, capsys, kind):
+    model = Linear(64) if kind == "callable" else model_file(tmp_path, "my model.onnx")
+    options = {"strategy": Square(p_init=0.3)} if kind == "tuned" else {"mask": np.eye(8) == 0}
+    first = attack(model, IMAGES[:9], LABELS[:9], run_dir=tmp_path / "run", **OPTIONS, **options)
+    monkeypatch.chdir(tmp_path / "run")
+    page = (tmp_path / "run" / "report.html").read_text("utf-8")
+    commands = [unescape(text) for text in re.findall("<pre[^>]*>(.*?)</pre>", page, re.S)]
+    assert len(commands) == 2
+    printed, names = "", {"model": model}
+    for command in commands:
+        if command.startswith("nattack "):
+            done = nattack(*shlex.split(command)[1:])
+            assert done.status == 0
+            printed += done.out
+        else:
+            exec(command, names)
+            assert "problems=['" not in capsys.readouterr().out
+    assert repr(first) in printed + repr(names.get("result"))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,14 @@ def test_twenty_steps_match_algorithm_1(shape, norm, tau):
 
     budget = 1 + STEPS * SAMPLES
     attack(
-        model, x[None], eps=tau, norm=norm, strategy="nattack-paper", max_queries=budget, seed=SEED
+        model,
+        x[None],
+        [0],
+        eps=tau,
+        norm=norm,
+        strategy="nattack-paper",
+        max_queries=budget,
+        seed=SEED,
     )
     ours = np.concatenate(seen)[1 - budget :].reshape(STEPS, SAMPLES, *shape)
     theirs = np.stack(list(algorithm_1(x.astype(np.float64), logits_of, norm, tau)))

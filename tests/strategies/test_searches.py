@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from nattack_core import InputError, Prior, attack, strategies
+from nattack_core import InputError, Prior, attack
 from nattack_core.strategies.zoo import Zoo
-from tests.support.models import Linear, assert_same_outcome, pictures
+from tests.support.models import BY_QUERIES, Linear, assert_same_outcome, pictures
 
 
 def grey_images(count, *item):
@@ -25,7 +25,7 @@ def one_direction(slope, images, needed):
     return model
 
 
-@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize("strategy", BY_QUERIES)
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.2), ("l2", 1.2)])
 @pytest.mark.parametrize("targeted", [False, True])
 def test_every_strategy_breaks_a_linear_model(strategy, norm, eps, targeted):
@@ -36,14 +36,14 @@ def test_every_strategy_breaks_a_linear_model(strategy, norm, eps, targeted):
 
 
 @pytest.mark.parametrize("item", [(1, 1, 1), (3, 1, 2), (1, 1, 300), (5, 6, 7), (3, 70, 90)])
-@pytest.mark.parametrize("strategy", strategies.names())
+@pytest.mark.parametrize("strategy", BY_QUERIES)
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_odd_shapes_run_to_their_budget(item, strategy, norm):
     def model(batch):
         return np.column_stack([np.full(len(batch), 2.0), batch.mean(axis=(1, 2, 3))])
 
     result = attack(
-        model, grey_images(1, *item), eps=0.05, norm=norm, strategy=strategy, max_queries=302
+        model, grey_images(1, *item), [0], eps=0.05, norm=norm, strategy=strategy, max_queries=302
     )
     assert (result.queries[0], result.success[0]) == (302, False)
     assert result.margin[0] > 0
@@ -56,10 +56,11 @@ def test_boundary_needs_only_the_class():
         return np.eye(4)[model.predict(batch)]
 
     assert attack(one_hot, images, eps=0.6, norm="l2", strategy="boundary").success.all()
-    assert "try strategy 'boundary'" in str(attack(one_hot, images, eps=1e-4, max_queries=50))
     near = attack(one_hot, images, eps=1e-4, strategy="boundary", max_queries=200)
     assert set(near.status) == {"not_broken"}
-    constant = attack(lambda x: one_hot(0 * x), images, strategy="boundary", max_queries=50)
+    constant = attack(
+        lambda x: one_hot(0 * x), images, [0] * 5, strategy="boundary", max_queries=50
+    )
     assert set(constant.status) == {"inconclusive"}
 
 

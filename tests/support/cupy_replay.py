@@ -14,7 +14,7 @@ from nattack_core import attack, strategies
 from nattack_core.engine.loop import Engine
 from nattack_core.kernels import device
 from tests.support import driverless_cupy, simulated_gpu
-from tests.support.models import Linear, pictures
+from tests.support.models import Differentiable, Linear, pictures
 
 ATTACKS = {
     **{name: {"strategy": name} for name in strategies.names()},
@@ -22,6 +22,8 @@ ATTACKS = {
     "auto, l2": {"norm": "l2", "eps": 1.0, "dtype": np.float32},
     "auto, targeted": {"targeted": True},
     "auto, large": {"side": 70, "eps": 0.004, "max_queries": 60},
+    "auto, smallest, masked": {"eps": "smallest", "mask": np.eye(8) == 0, "max_queries": 20},
+    "gradient, smallest": {"strategy": "gradient", "eps": "smallest", "norm": "l2"},
     "square, l2": {"strategy": "square", "norm": "l2", "eps": 1.0},
 }
 
@@ -31,7 +33,7 @@ def run(side=8, dtype=np.uint8, targeted=False, **options):
     images, matrix = pictures(6, 3, side, side, dtype=dtype), gpu.put(model.weights)
     options = {"eps": 0.04, "max_queries": 302, **options}
     options["targets"] = model.scores(images).argmin(axis=1) if targeted else None
-    return attack(lambda x: x.reshape(len(x), -1) @ matrix, gpu.put(images), **options)
+    return attack(Differentiable(matrix), gpu.put(images), **options)
 
 
 def record(options):

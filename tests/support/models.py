@@ -1,8 +1,16 @@
 """Random images, and a small callable whose answers are known."""
 
+import dataclasses
+
 import numpy as np
 
 from benchmarks.graphs import as_floats, weights
+from nattack_core import strategies
+from nattack_core.adapters.models.base import Backward
+from nattack_core.adapters.models.batching import AnySize
+from nattack_core.adapters.models.callables import CallableModel
+
+BY_QUERIES = [name for name in strategies.names() if not strategies.resolve(name).needs_gradients]
 
 
 def pictures(count, *item, dtype=np.float32, seed=1):
@@ -26,6 +34,24 @@ class Linear:
 
     def predict(self, images):
         return self.scores(images).argmax(axis=1)
+
+
+class Differentiable(CallableModel):
+    """A linear function with a backward pass, which serves every strategy on any device."""
+
+    def __init__(self, matrix, function=None):
+        super().__init__(function or (lambda x: x.reshape(len(x), -1) @ matrix))
+        self.matrix = matrix
+
+    def connect(self, images, device):
+        def run(fed, weights, powers):
+            matrix = device.put(self.matrix)
+            scores = (fed.reshape(len(fed), 1, -1) @ matrix)[:, 0]
+            weights = weights + 0 * scores  # it may have one column
+            return scores, (weights[:, None] @ matrix.T).reshape(fed.shape)
+
+        backward = Backward(run, AnySize(), None)
+        return dataclasses.replace(super().connect(images, device), backward=lambda _: backward)
 
 
 def softmax(logits):

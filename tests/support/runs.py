@@ -26,4 +26,5 @@ def saved_images(folder):
     """Those with a record in a whole line of the journal."""
     journal = folder / "journal.jsonl"
     lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
-    return [i for line in lines for i in json.loads(line).get("records", {}).get("image", [])]
+    searched = [event for event in map(json.loads, lines) if not event.get("check")]
+    return [image for event in searched for image in event.get("records", {}).get("image", [])]

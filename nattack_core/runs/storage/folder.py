@@ -74,8 +74,12 @@ class Folder:
     def finished(cls, path: str | os.PathLike[str]) -> Folder:
         """Return the run as it stood when it last ended; a larger budget may have been begun since."""
         folder = cls(path, to_last_end=True)
-        if not folder.ended or folder.state.unfinished:
-            left, count = folder.state.unfinished, folder.setup.layout.count
+        left, count = folder.state.unfinished, folder.setup.layout.count
+        if folder.ended and left:
+            raise DamageError(
+                f"the run in {path} is damaged (it ends with {left} images undecided); restore it"
+            )
+        if not folder.ended:
             raise InputError(
                 f"the run in {path} is unfinished, with {left} of {count} "
                 "images to go; repeat its command to resume it"

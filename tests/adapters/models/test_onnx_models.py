@@ -42,10 +42,10 @@ def facts(path, **settings):
 
 
 def test_binding_takes_cpu_pointers_and_strided_views(path):
-    session = Session(linear_graph(path, ITEM), None, "y", CPU)
+    session = Session(linear_graph(path, ITEM), None, ["y"], CPU)
     view = pictures(8, *ITEM)[::2, :, ::-1]
     for _ in range(2):  # the second run binds an output of its own
-        np.testing.assert_array_equal(session.run({"x": view}), plain_session(path)(view.copy()))
+        np.testing.assert_array_equal(session.run({"x": view})[0], plain_session(path)(view.copy()))
 
 
 @pytest.mark.parametrize("given", ["NCHW", "NHWC"])
@@ -132,7 +132,7 @@ def test_dynamic_quantisation_is_judged_a_row_at_a_time(path):
     before = [node("DynamicQuantizeLinear", "x", "q s p"), node("DequantizeLinear", "q s p", "in")]
     run = plain_session(linear_graph(path, ITEM, before=before))
     breaks_all(path, IMAGES // 2, lambda x: np.array([run(as_floats(r[None])).argmax() for r in x]))
-    assert "one row at a time" in facts(path)["batching"]
+    assert "one row per call" in facts(path)["batching"]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_the_verdict_comes_from_the_untouched_model(path):
     linear_graph(
         path, ITEM, weights(90) * 1e-6, after=after, outputs=[tensor("y", None, np.float16)]
     )
-    result = attack(path, IMAGES, eps=0.2, max_queries=100)
+    result = attack(path, IMAGES[:6], [0] * 6, eps=0.2, max_queries=100)
     assert (result.margin < 0).any()
     assert set(result.status) == {"inconclusive"}
 

@@ -76,7 +76,7 @@ def test_a_worker_of_a_real_cluster_is_killed(tmp_path):
 
 def test_local_workers_listen_on_loopback_only_and_need_no_shared_files(tmp_path, monkeypatch):
     path = model_file(tmp_path, save_as_external_data=True, location="w.bin", size_threshold=99)
-    options = {"eps": [0.02, 0.05], "max_queries": 150}
+    options = {"eps": [0.02, 0.05], "max_queries": 150, "gradients": False}
     alone = attack(path, IMAGES, LABELS, **options)
     listening, threads, before = set(), cluster.Cluster._threads, psutil.Process().children(True)
 

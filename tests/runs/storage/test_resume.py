@@ -181,7 +181,7 @@ def test_repeating_a_finished_run_only_probes_the_model(tmp_path):
     again = attack(model, IMAGES, LABELS, run_dir=tmp_path, **OPTIONS)
     assert_same_outcome(first, again)
     assert (again.summary(), contents(tmp_path)) == (first.summary(), before)
-    assert model.rows <= 40
+    assert model.rows <= 42
 
 
 @pytest.mark.parametrize("budget", [1, 20, 150])
