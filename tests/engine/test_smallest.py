@@ -95,7 +95,8 @@ def test_a_saved_run_resumes_opens_and_verifies(tmp_path, model):
     np.savez(images := tmp_path / "set.npz", images=LEVELS, labels=MODEL.predict(LEVELS))
     command = "run", model, images, "--eps", "smallest", "--max-queries", 80, "--json"
     whole = json.loads(nattack(*command).out)
-    assert nattack(*command, "--out", run := tmp_path / "run", "--no-gradients").status == 0
+    run = tmp_path / "run"
+    assert nattack(*command, "--out", run, "--no-gradients").status == 0
     assert verify_run(run).problems == []
     resumed = json.loads(nattack(*command, "--out", run).out)
     assert resumed["median_distance"] == whole["median_distance"] == load_run(run).median_distance
