@@ -15,6 +15,7 @@ from benchmarks.paper.lab import SIZES, Row
 from benchmarks.paper.published import TABLE_1
 
 ON_DEFENCES = ("proof", "table1", "ablation", "table2", "figure1", "figure2")
+COLUMNS = ("default_run", "published_settings")  # of table1, to be measured alone
 ON_RESNET = ("distributions", "regressor")
 
 
@@ -22,7 +23,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help=f"any of: {' '.join(ON_DEFENCES + ON_RESNET)}")
+    parser.add_argument("parts", nargs="*", help=f"any of: {' '.join(ON_DEFENCES + ON_RESNET + COLUMNS)}")
     parser.add_argument(
         "--size", choices=SIZES, default="default", help="'paper' is the paper's budget"
     )
@@ -31,7 +32,7 @@ def main(arguments=None):
     parser.add_argument("--out", type=Path, default=Path("build/paper"))
     options = parser.parse_args(arguments)
     names = options.only.split(",")
-    if unknown := {*options.parts, *names} - {*ON_DEFENCES, *ON_RESNET, *defences.NAMES}:
+    if unknown := {*options.parts, *names} - {*ON_DEFENCES, *ON_RESNET, *COLUMNS, *defences.NAMES}:
         parser.error(f"{min(unknown)} is neither a part nor a defence")
     if not DATA.is_dir():
         parser.error("this needs the reference data; see NATTACK_DATA in docs/benchmarks.md")

@@ -76,6 +76,13 @@ def with_second_pass(row):
     return found
 
 
+def default_run(rows):
+    yield "Defence", "`auto`", "with the gradient check"
+    for row in rows:
+        checked = cell(row.checked(), row) if row.defence.exportable else "no file"
+        yield row.defence.title, cell(row.black_box("auto", "auto"), row), checked
+
+
 def table1(rows):
     yield (
         "Defence",
@@ -83,6 +90,7 @@ def table1(rows):
         *(f"`{name}`" for name in BLACK_BOX),
         "with second pass",
         "BPDA",
+        "`auto` and the gradient check",
         "`boundary`",
     )
     for row in rows:
@@ -94,10 +102,19 @@ def table1(rows):
             *(cell(row.black_box(name, name), row, theirs.get(name)) for name in BLACK_BOX),
             cell(with_second_pass(row), row, final),
             cell(row.white_box(), row, theirs["bpda"]),
+            cell(row.checked(), row) if row.defence.exportable else "no file",
             cell(row.black_box("boundary", "boundary"), row, theirs["boundary"])
             if theirs["boundary"]
             else "",
         )
+
+
+def published_settings(rows):
+    """Run the paper's attack alone, which is what fits at the paper's own budget."""
+    yield "Defence", "Images × queries", "`nattack-paper`"
+    for row in rows:
+        found, theirs = row.black_box(name := "nattack-paper", name), published(row.name, name)
+        yield row.defence.title, f"{len(row.chosen)} × {row.budget:,}", cell(found, row, theirs)
 
 
 def ablation(rows):

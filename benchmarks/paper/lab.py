@@ -37,6 +37,7 @@ SIZES = {
     "smoke": Size((3, 302), (2, 302), (1, 40), 20, 2, (40, 2)),
     "short": Size((30, 6001), (12, 3001), (8, 3001), 500, 60, (2000, 40)),
     "default": Size((100, 15_001), (30, 9001), (16, 6001), 2000, 100, (5000, 100)),
+    "deep": Size((20, 180_001), (20, 180_001), (20, 180_001), 500, 60, (2000, 40)),
     "paper": Size((2000, 180_001), (2000, 180_001), (80, 180_001), 2000, 1000, (20_000, 1000)),
 }
 
@@ -113,7 +114,7 @@ class Row:
 
         return self.kept("images", choose)["chosen"]
 
-    def black_box(self, name, strategy, among=slice(None)):
+    def black_box(self, name, strategy, among=slice(None), check=False):
         chosen = self.chosen[among]
 
         def run():
@@ -121,7 +122,7 @@ class Row:
                 self.model, self.all_images[chosen], self.all_labels[chosen], eps=self.eps,
                 norm=self.defence.norm, strategy=strategy, max_queries=self.budget, device="cpu",
                 reject_class=self.defence.reject_class, run_dir=self.out / name, progress=False,
-                gradients=False, trust_preprocessing=True,
+                gradients=check, trust_preprocessing=True,
             )  # fmt: skip
             fields = "success", "queries", "adversarial"
             return {
@@ -129,7 +130,12 @@ class Row:
                 **{field: getattr(result, field) for field in fields},
             }
 
-        return self.kept(name, run)
+        return self.kept(f"{name}-checked" if check else name, run)
+
+    def checked(self):
+        """The run of `auto` is resumed, so that gradients try its survivors."""
+        self.black_box("auto", "auto")
+        return self.black_box("auto", "auto", check=True)
 
     def white_box(self):
         chosen = self.chosen
