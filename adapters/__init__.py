@@ -1,1 +1,1 @@
-"""The outside world: ONNX sessions, callables, other libraries' arrays, image and label files."""
+"""This package connects to models, other libraries' arrays, and image and label files."""

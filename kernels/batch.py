@@ -1,4 +1,4 @@
-"""Which rows of a flat batch belong to which slot."""
+"""A batch says which of its rows belong to which slot."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CACHE_ELEMENTS = 200_000  # a few arrays of this many floats stay in the cache, 
 
 
 def pieces(stop: int, item_size: int, start: int = 0) -> list[slice]:
-    """Consecutive slices of a range of items, each of which stays in the cache."""
+    """Yield consecutive slices of a range of items, each of which stays in the cache."""
     step = max(1, CACHE_ELEMENTS // item_size)
     return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
 
@@ -33,7 +33,7 @@ class Batch:
 
     @functools.cached_property
     def rank_of_row(self) -> HostArray:
-        """Each row's place within its population."""
+        """Return each row's place within its population."""
         return np.asarray(np.arange(self.rows) - self.per_row(self.starts))
 
     @functools.cached_property
@@ -51,7 +51,7 @@ class Batch:
         return Batch(self.slots[chosen], self.sizes[chosen]), span
 
     def lowest_rows(self, values: HostArray) -> HostArray:
-        """The row of each population with the lowest value: the first of equals, and NaN last."""
+        """Return each population's row with the lowest value: the first of equals, and NaN last."""
         if self.rows == len(self.slots):
             return np.asarray(self.starts)
         order: HostArray = np.lexsort((values, self.population_of_row))[self.starts]

@@ -1,4 +1,4 @@
-"""Where the arrays live: the CPU with NumPy, or one GPU with CuPy and one stream."""
+"""Arrays live on the CPU with NumPy, or on one GPU with CuPy and one stream."""
 
 from __future__ import annotations
 
@@ -135,7 +135,7 @@ _ONE_BLAS_THREAD = _OneBlasThread()
 
 @contextlib.contextmanager
 def own_arithmetic() -> Iterator[None]:
-    """NumPy's settings for our own work, between calls of the model.
+    """Apply NumPy's settings for our own work, between calls of the model.
 
     Idle BLAS threads spin on the cores that the model needs next, and their number changes the
     order of sums, and so the result. With its default buffer, a ufunc copies a broadcast image

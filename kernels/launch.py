@@ -17,7 +17,7 @@ OPTIONS = ("--fmad=false",)  # a fused multiply-add would round differently from
 
 
 def source(file: str) -> str:
-    """The whole translation unit for `file`.cu."""
+    """Return the whole translation unit for `file`.cu."""
     folder = resources.files("nattack_core.kernels")
     return "".join((folder / name).read_text("utf-8") for name in ("common.cuh", f"{file}.cu"))
 

@@ -1,4 +1,4 @@
-"""The two halves of a NAttack step: draw a population, and move the mean. Twins: nes.cu.
+"""A NAttack step draws a population and then moves the mean. The twins are in nes.cu.
 
 The mean is held at the image's resolution. Upsampling is linear, so that equals holding it at the
 seed's resolution and upsampling each sample.
@@ -19,7 +19,7 @@ from nattack_core.kernels.separable import upsample
 
 @dataclass(frozen=True)
 class Seeds:
-    """The noise of each row of a batch: per channel, a `size` window of `table`, times a scale."""
+    """A row's noise is, for each channel, a `size` window of `table` times a scale."""
 
     table: Array
     offsets: HostArray  # (rows, channels) int32; equal offsets make grey noise
@@ -27,7 +27,7 @@ class Seeds:
     size: tuple[int, int]
 
     def read(self, rows: slice) -> HostArray:
-        """Unscaled noise, (rows, channels, *size)."""
+        """Return the unscaled noise, of shape (rows, channels, *size)."""
         flat = windows(self.table, self.offsets[rows], self.size[0] * self.size[1])
         return flat.reshape(*flat.shape[:2], *self.size)
 
@@ -58,7 +58,7 @@ def sample(
 
 
 def z_scores(batch: Batch, losses: Array, spread: Array, memory: float) -> Array:
-    """Each loss less its population's mean, over the deviation; 0 where all losses tie.
+    """Return each loss less its population's mean, over the deviation, or 0 where all tie.
 
     spread: (slots,) float32, updated in place. It holds a running variance, which keeps a share
     `memory` of its old value (unless that is 0), for populations too small to give their own.

@@ -47,7 +47,7 @@ def white_table(device: Device, length: int) -> Array:
 
 
 def windows(table: HostArray, offsets: HostArray, length: int) -> HostArray:
-    """A copy of `table[offset : offset + length]` for each offset; shape (*offsets.shape, length)."""
+    """Return a copy of `table[offset : offset + length]` for each offset, along a last axis."""
     step = table.itemsize
     view = np.ndarray((len(table) - length + 1, length), table.dtype, table, strides=(step, step))
     picked: HostArray = view[offsets]

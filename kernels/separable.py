@@ -44,7 +44,7 @@ class Separable:
 
 
 def _strips(matrix: HostArray, count: int) -> list[tuple[slice, slice]]:
-    """Runs of rows, each with the columns that it uses. A resize then skips most of its zeros."""
+    """Return runs of rows with the columns that each uses, so that a resize skips its zeros."""
     strips = []
     for rows in np.array_split(np.arange(len(matrix)), min(count, len(matrix))):
         used = np.flatnonzero(matrix[rows].any(axis=0)).tolist() or [0]
@@ -72,7 +72,7 @@ def resizer(device: Device, target: tuple[int, ...], source: tuple[int, ...]) ->
 
 
 def upsample(planes: HostArray, size: tuple[int, ...]) -> HostArray:
-    """Bilinear resize of the last two axes, on the host."""
+    """Resize the last two axes bilinearly, on the host."""
     if planes.shape[-2:] == size:
         return planes
     resized: HostArray = resizer(CPU, size, planes.shape[-2:])(planes)

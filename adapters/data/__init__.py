@@ -1,1 +1,1 @@
-"""Images, labels and class lists, from arrays and from files."""
+"""This package reads images, labels and class lists, from arrays and from files."""

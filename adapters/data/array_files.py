@@ -95,7 +95,7 @@ def release(array: Array) -> None:
 
 
 class RowFile:
-    """The rows of an array in an open file, read and written without mapping it."""
+    """This reads and writes the rows of an array in an open file, without mapping it."""
 
     def __init__(self, file: IO[bytes], item: tuple[int, ...], dtype: np.dtype) -> None:
         self._file, self._start, self._item, self._dtype = file, file.tell(), item, dtype

@@ -1,4 +1,4 @@
-"""Other libraries' arrays, in and out through DLPack, without leaving their device."""
+"""Other libraries' arrays pass in and out through DLPack, without leaving their device."""
 
 from __future__ import annotations
 

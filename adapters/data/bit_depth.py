@@ -1,4 +1,4 @@
-"""Pictures stored in more than 8 bits: telling them, checking their range and reducing them."""
+"""Pictures of more than 8 bits are recognised, checked for their range and reduced here."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lists of class names: plain, numbered, ImageNet's synset lists, and JSON."""
+"""A list of class names may be plain, numbered, one of ImageNet's synset lists, or JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The images under attack, whatever they came as, read a few at a time."""
+"""The images under attack are read a few at a time, whatever form they came in."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ CHUNK_VALUES = 2**21
 
 @dataclass(frozen=True)
 class Images:
-    """One reading of the user's images."""
+    """This is one reading of the user's images."""
 
     layout: Layout
     dtype: np.dtype

@@ -1,4 +1,4 @@
-"""Labels in a CSV file: finding the column, and the row that belongs to each image."""
+"""This module finds the column of labels in a CSV file, and the row of each image."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Labels and targets, from arrays, files or subfolders, as one score column per image."""
+"""Labels and targets are read from arrays, files or subfolders, as one score column per image."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from nattack_core.kernels.device import Array
 
 @dataclass(frozen=True)
 class Layout:
-    """One reading of an array: `count` images, each stored with the shape `item`."""
+    """A layout reads an array as `count` images, each stored with the shape `item`."""
 
     name: str  # "NCHW", "NHWC", "NHW" or "flat"
     count: int

@@ -1,4 +1,4 @@
-"""Masks, which say which pixels an attack may change."""
+"""A mask says which pixels an attack may change."""
 
 from __future__ import annotations
 

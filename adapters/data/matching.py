@@ -1,4 +1,4 @@
-"""Finding the row of a sheet that belongs to each image."""
+"""This module finds the row of a sheet that belongs to each image."""
 
 from __future__ import annotations
 

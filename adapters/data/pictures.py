@@ -1,4 +1,4 @@
-"""Picture files: decoding them to 8 bits, resizing and cropping."""
+"""Picture files are decoded to 8 bits, resized and cropped here."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Text tables as spreadsheets save them."""
+"""This module reads text tables as spreadsheets save them."""
 
 from __future__ import annotations
 

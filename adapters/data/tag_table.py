@@ -1,4 +1,4 @@
-"""Tags in a sheet: a column for each tag, or one cell that lists an image's tags."""
+"""A sheet has a column for each tag, or one cell that lists an image's tags."""
 
 from __future__ import annotations
 

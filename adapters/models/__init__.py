@@ -1,1 +1,1 @@
-"""The kinds of model that can be attacked, behind one protocol."""
+"""Every kind of model that can be attacked is here, behind one protocol."""

@@ -1,4 +1,4 @@
-"""How many rows to put in each call of a model. A call that has too few is padded.
+"""These rules choose how many rows go in each call of a model. A call with too few is padded.
 
 On a GPU, each convolution plans its algorithm again whenever its session's batch size changes.
 """

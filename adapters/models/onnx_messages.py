@@ -1,4 +1,4 @@
-"""ONNX's protobuf messages without the rest of its package.
+"""This module loads ONNX's protobuf messages without the rest of its package.
 
 `import onnx` sets up ml_dtypes, which takes longer than attacking an image. Reading a graph needs only
 the generated module, so the package is imported just where a tensor's values are wanted.

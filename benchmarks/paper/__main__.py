@@ -23,7 +23,9 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help=f"any of: {' '.join(ON_DEFENCES + ON_RESNET + COLUMNS)}")
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of: {' '.join(ON_DEFENCES + ON_RESNET + COLUMNS)}"
+    )
     parser.add_argument(
         "--size", choices=SIZES, default="default", help="'paper' is the paper's budget"
     )

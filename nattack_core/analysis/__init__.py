@@ -1,1 +1,1 @@
-"""Commands that examine a model or a saved run."""
+"""This package examines a model or a saved run."""

@@ -1,4 +1,4 @@
-"""The demo's picture: clean image, perturbation and result, with their class names."""
+"""The demo draws clean images, perturbations and results, with their class names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _TILE, _GAP, _CAPTION, _MARGIN = 112, 12, 30, 120
 
 
 def draw(clean: HostArray, result: Result) -> Image.Image:
-    """One column for the first broken image of each of up to eight classes."""
+    """Draw a column for the first broken image of each of up to eight classes."""
     broken = np.flatnonzero(result.success)
     shown = broken[np.unique(result.labels[broken], return_index=True)[1]][:8]
     size = _MARGIN + len(shown) * (_TILE + _GAP), _GAP + 3 * (_TILE + _CAPTION)

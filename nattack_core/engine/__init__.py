@@ -1,1 +1,1 @@
-"""The search loop, and the code that decides each verdict."""
+"""This package holds the search loop, and the code that decides each verdict."""

@@ -15,7 +15,7 @@ from nattack_core.threat.window import Window
 
 
 class Canvas:
-    """On this one, a strategy works on whole images."""
+    """With this canvas, a strategy works on whole images."""
 
     def __init__(self, region: Region, slots: Slots, feed: Feed) -> None:
         self._region, self._slots, self._feed = region, slots, feed
@@ -34,7 +34,7 @@ class Canvas:
 
 
 class MaskedCanvas(Canvas):
-    """On this one, a strategy works on a window, which is then pasted into the clean image."""
+    """With this canvas, a strategy works on a window that is pasted into the clean image."""
 
     def __init__(
         self, region: Region, slots: Slots, feed: Feed, window: Window, shape: tuple[int, ...]

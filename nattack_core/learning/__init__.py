@@ -1,1 +1,1 @@
-"""A distribution of adversarial examples for each image: learning it, and drawing from it."""
+"""This package learns a distribution of adversarial examples for each image, and draws from it."""

@@ -1,4 +1,4 @@
-"""What `learn_distribution` returns."""
+"""`learn_distribution` returns a Distribution."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PER_IMAGE = ("clean", "mean", "sigma", "shares", "counts", "status", "labels")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Distribution:
-    """For each image, clean + mean + sigma × N(0, I), projected onto the region and [0, 1]."""
+    """Each image has clean + mean + sigma × N(0, I), projected onto the region and [0, 1]."""
 
     clean: HostArray  # NCHW, in the images' dtype
     mean: HostArray  # NCHW, in pixel units, as is sigma
@@ -49,7 +49,7 @@ class Distribution:
 
     @property
     def share(self) -> Any:
-        """The measured share of adversarial draws: a number for a single image, else one each."""
+        """Return the measured share of adversarial draws, as one number or one per image."""
         return float(self.shares[0]) if self.single else self.shares
 
     @property
@@ -64,7 +64,7 @@ class Distribution:
         return len(self.clean)
 
     def __getitem__(self, index: int) -> Distribution:
-        """The distribution of one image of a batch."""
+        """Return the distribution of one image of a batch."""
         arrays: dict[str, Any] = {name: getattr(self, name)[[index]] for name in _PER_IMAGE}
         return dataclasses.replace(self, **arrays, single=True)
 
@@ -97,7 +97,7 @@ class Distribution:
         return max(1, 2**20 // self.region.size)
 
     def draw(self, image: int, count: int, generator: np.random.Generator) -> HostArray:
-        """Up to `count` independent NCHW draws for one image, each checked to lie in the region."""
+        """Return up to `count` independent NCHW draws, each checked to lie in the region."""
         region, original, count = self.region, self.clean[[image]], min(count, self._chunk)
         rows = generator.standard_normal((count, *original.shape[1:]), np.float32)
         rows *= self.sigma[image]

@@ -1,1 +1,1 @@
-"""Opening a model, probing how it behaves, and counting every query."""
+"""This package opens a model, probes how it behaves, and counts every query."""

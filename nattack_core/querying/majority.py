@@ -1,4 +1,4 @@
-"""Sequential tests of whether a randomised model gives an answer in most of its draws."""
+"""Sequential tests show whether a randomised model gives an answer in most of its draws."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ EXAMPLE_SHARE = 0.55
 _HOPELESS = 0.1  # evidence under which an attempt is dropped; dropping adds no risk
 _ALTERNATIVES = np.array([0.61, 0.68, 0.78, 0.88, 0.97])
 
-type Draw = Callable[
-    [HostArray], HostArray
-]  # indices of the open cases to one fresh yes or no each
+# A draw takes the indices of the open cases, and gives one fresh yes or no for each.
+type Draw = Callable[[HostArray], HostArray]
 
 
 def evidence(yes: HostArray, no: HostArray, share: float) -> HostArray:
-    """A likelihood ratio against "the chance of yes is at most `share`".
+    """Return a likelihood ratio against "the chance of yes is at most `share`".
 
     If that holds, the ratio ever reaches 1/r with probability at most r, however often it is
     looked at (Ville's inequality).
@@ -42,7 +41,7 @@ def _count(
 
 
 def decide(draw: Draw, allowed: HostArray) -> tuple[HostArray, HostArray]:
-    """1 where most answers are yes, -1 where most are no, 0 if too close; and the draws used."""
+    """Return 1 where most answers are yes, -1 where most are no, else 0; and the draws used."""
     return _decide(draw, allowed, RISK)
 
 
@@ -57,7 +56,7 @@ def _decide(draw: Draw, allowed: HostArray, risk_of_no: float) -> tuple[HostArra
 
 
 def audit(draw: Draw, count: int, claims: int) -> HostArray:
-    """As `decide`, for `count` of `claims` claims that most answers are yes.
+    """Decide, for `count` of `claims` claims that most answers are yes.
 
     If all of them hold, the chance that any is given -1 is at most RISK.
     """
@@ -65,7 +64,7 @@ def audit(draw: Draw, count: int, claims: int) -> HostArray:
 
 
 def confirm(draw: Draw, allowed: HostArray, attempt: HostArray) -> tuple[HostArray, HostArray]:
-    """Whether most answers are yes, and the draws used.
+    """Return whether most answers are yes, and the draws used.
 
     An image's attempt k may err with probability RISK / (k (k + 1)), which sums to RISK.
     """

@@ -119,9 +119,8 @@ def _is_near_chance(sample: _Sample) -> bool:
     bar = chance + NEAR * (1 - chance)
     while sample.grow():
         judged = sample.credit[sample.decided]
-        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(
-            len(judged)
-        ):  # three standard errors
+        # The allowance is three standard errors.
+        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(len(judged)):
             return False
     return len(judged) >= LEAST_FOR_CHANCE and bool(judged.mean() <= bar)
 

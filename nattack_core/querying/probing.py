@@ -180,9 +180,7 @@ def agrees(
         return False
     if randomised:
         return True
-    if (
-        before == "Sigmoid" and not tags
-    ):  # several sigmoids need not sum to 1, but they keep the order
+    if before == "Sigmoid" and not tags:  # these need not sum to 1, but they keep the order
         best = np.take_along_axis(theirs, ours.argmax(axis=1)[:, None], axis=1)
         return not (best < theirs - 1e-3).any()
 

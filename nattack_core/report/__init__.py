@@ -1,1 +1,1 @@
-"""A Result in words, figures and HTML."""
+"""This package shows a Result in words, figures and HTML."""

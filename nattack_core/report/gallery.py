@@ -1,4 +1,4 @@
-"""Clean image, magnified perturbation and result, as pictures inside a page."""
+"""A page shows each clean image, its magnified perturbation and the result as pictures."""
 
 from __future__ import annotations
 

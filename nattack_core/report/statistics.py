@@ -1,4 +1,4 @@
-"""Intervals and curves."""
+"""These functions compute intervals and curves."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _Z = 1.959964  # for 95 %
 
 
 def interval(count: int, total: int) -> tuple[float, float]:
-    """Wilson's 95 % interval for a share."""
+    """Return Wilson's 95 % interval for a share."""
     centre = count + _Z**2 / 2
     reach = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
     return max(0, (centre - reach) / (total + _Z**2)), min(1, (centre + reach) / (total + _Z**2))

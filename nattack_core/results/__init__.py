@@ -1,1 +1,1 @@
-"""What is recorded for each image, and what an attack returns."""
+"""This package says what is recorded for each image, and what an attack returns."""

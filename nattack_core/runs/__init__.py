@@ -1,1 +1,1 @@
-"""A whole run: its radii and its books, its directory, and its workers. See docs/runs.md."""
+"""This package takes a whole run through its radii, into its directory and onto workers."""

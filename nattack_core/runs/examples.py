@@ -1,4 +1,4 @@
-"""The array `Result.adversarial`, put together from examples as they arrive and clean images."""
+"""`Result.adversarial` is put together from clean images, and from examples as they arrive."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Examples:
             self._room[home.put(indices)] = home.put(items)
 
     def rows(self, broken: HostArray) -> HostArray:
-        """Some examples as NCHW rows on the host, once `finish` has been called."""
+        """Return some examples as NCHW rows on the host, once `finish` has been called."""
         if self._deferred and self._saved:
             return self._saved(broken)
         return np.asarray(
@@ -59,7 +59,7 @@ class Examples:
         )
 
     def finish(self, broken: HostArray) -> Any:
-        """The array; or for a set that stays on the disk, a function that maps it on demand."""
+        """Return the array, or for a set that stays on the disk a function that maps it."""
         images = self._images
         if not self._deferred:
             self._fill(broken)

@@ -52,9 +52,8 @@ def run_here(problem: Problem, job: Job, deliver: Deliver) -> None:
             hand_over(engine.slots.prior, bool((engine.tracker.remaining(job.pilot) <= 0).any()))
         follow(engine.run())
     except TurnedOutRandomError:
-        with contextlib.suppress(
-            TurnedOutRandomError
-        ):  # a model that changed also answers in two ways
+        # A model that changed also answers in two ways, so that is ruled out first.
+        with contextlib.suppress(TurnedOutRandomError):
             problem.model.require_unchanged()
         raise TurnedOutRandomError(problem.keys, engine.tracker.queries) from None
     finally:

@@ -1,4 +1,4 @@
-"""The software that a result depends on."""
+"""A run records the versions of the software that its result depends on."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def own_version() -> str:
 
 
 def _processor() -> str:
-    """The widest vector instructions, which decide how a model's sums are rounded."""
+    """Name the widest vector instructions, which decide how a model's sums are rounded."""
     return " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", ["baseline"])[-1:])
 
 
 def versions() -> dict[str, str]:
-    """Of this package, Python, the system, and the libraries that are in use."""
+    """Return the versions of this package, Python, the system, and the libraries that are in use."""
     loaded = {name: sys.modules.get(name) for name in _LIBRARIES}
     return {
         "nattack-core": own_version(),

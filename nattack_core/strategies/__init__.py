@@ -1,4 +1,4 @@
-"""One search a file. The file `my_search.py` with a class `MySearch` is the strategy "my-search"."""
+"""Each search is one file. A class `MySearch` in `my_search.py` is the strategy "my-search"."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ def white_seeds(
     scales: HostArray | float,
     first_draw: int = 1,
 ) -> Seeds:
-    """Independent normal noise for each row, from its image's draws `first_draw` on."""
+    """Return independent normal noise for each row, from its image's draws `first_draw` on."""
     bits = slots.bits(
         batch.slot_of_row, slots.draw_numbers(batch) + first_draw, slots.task.shape[0]
     )
@@ -34,7 +34,7 @@ def white_seeds(
 
 @functools.lru_cache(maxsize=2)
 def _table(device: Device, size: tuple[int, int], cells: tuple[int, ...]) -> Array:
-    """For each cell size in turn, an equal run of unit-variance planes."""
+    """Return an equal run of unit-variance planes for each cell size in turn."""
     planes = max(8, -(-(2**19) // (size[0] * size[1])))
     runs = []
     for cell in cells:

@@ -1,4 +1,4 @@
-"""What a strategy is given, and what it must do. It never touches the model."""
+"""This module says what a strategy is given and what it must do. It never touches the model."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from nattack_core.threat.region import Region
 
 @dataclass(frozen=True)
 class Task:
-    """What is the same for every image of a run."""
+    """A task holds what is the same for every image of a run."""
 
     device: Device
     shape: tuple[int, ...]  # channels, height, width
@@ -46,7 +46,7 @@ class Task:
         return self.region.pixel_radius
 
     def project(self, moves: Array, clean: Array = None) -> Array:
-        """For a search that keeps its own point: `moves`, of any resolution, brought into the region."""
+        """Bring `moves`, of any resolution, into the region, for a search that keeps its own point."""
         xp = device_of(moves).xp
         if self.region.norm == "linf":
             moves = moves.clip(-self.region.radius, self.region.radius)
@@ -56,7 +56,7 @@ class Task:
 
 
 class Slots:
-    """The images under attack. The engine writes these arrays; a strategy reads them."""
+    """Slots hold the images under attack. The engine writes these arrays; a strategy reads them."""
 
     def __init__(self, task: Task, capacity: int, prior: Prior) -> None:
         self.task, self.capacity, self.prior = task, capacity, prior
@@ -73,61 +73,59 @@ class Slots:
         self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
 
     def zeros(self, *shape: int) -> Array:
-        """A float32 array on the device with a leading slot axis; image-shaped by default."""
+        """Return a float32 device array with a leading slot axis, image-shaped by default."""
         return self.task.device.xp.zeros((self.capacity, *(shape or self.task.shape)), np.float32)
 
     def first_direction(self, new: HostArray) -> Array:
-        """Where the initialiser's offset takes each of these images, with a root mean square of 1."""
+        """Return where the initialiser's offset takes these images, with a root mean square of 1."""
         at = self.task.device.put(new)
         return unit_rms(self.offset[at] * self.clean[at] * (1 - self.clean[at]))
 
     def draw_numbers(self, batch: Batch) -> HostArray:
-        """For each row, how many rows its image had asked for before it."""
+        """Return, for each row, how many rows its image had asked for before it."""
         return np.asarray(self.asked[batch.slot_of_row] + batch.rank_of_row)
 
     def bits(self, slots: HostArray, draws: HostArray, lanes: int, stream: int = 0) -> HostArray:
-        """(len(slots), lanes) random uint64, fixed by the seed, the image and the draw's number."""
+        """Return (len(slots), lanes) random uint64, fixed by the seed, the image and the draw."""
         lane = np.arange(stream << 32, (stream << 32) + lanes)
         return keyed_bits(draws[:, None], lane, after=self.key[slots, None])
 
     def uniforms(self, batch: Batch, lanes: int) -> HostArray:
-        """(lanes, rows) random numbers in [0, 1)."""
+        """Return (lanes, rows) random numbers in [0, 1)."""
         return np.asarray(
             (self.bits(batch.slot_of_row, self.draw_numbers(batch), lanes).T >> 11) / 2**53
         )
 
     def recall(self, name: str, slots: HostArray, *entry: HostArray) -> HostArray:
-        """For each slot, what the pilot had learned by the step that the slot has reached."""
+        """Return what the pilot had learned by the step that each slot has reached."""
         stage = self.prior.stage(name, self.steps[slots])
         return np.asarray(self.prior.tables[name][stage, *entry])
 
     def learn(self, name: str, values: HostArray) -> None:
-        """During the pilot: put `values` in force from the next stage on."""
+        """Put `values` in force from the pilot's next stage on."""
         assert self.pilot_step is not None
         self.prior.tables[name][self.pilot_step < STAGES] = values
 
     def learned(self, name: str) -> HostArray:
-        """During the pilot: a copy of the values last given to `learn`."""
+        """Return a copy of the values that the pilot last gave to `learn`."""
         return np.array(self.prior.tables[name][-1])
 
     @property
     def ends_stage(self) -> bool:
-        """Whether what the pilot learns in this step is in force in the next."""
+        """Say whether what the pilot learns in this step is in force in the next."""
         return self.pilot_step is not None and self.pilot_step + 1 in STAGES
 
 
 @dataclass(frozen=True)
 class Answer:
-    """What came of a batch, by row. Valid until the next `ask`. Nothing here is NaN."""
+    """An answer has a row for each row asked, and no NaN. It is valid until the next `ask`."""
 
     pixels: Array  # what the model was really shown
     scores: Array  # (rows, classes) logits
     margins: Array  # negative means fooled
     host_margins: HostArray
     host_losses: HostArray  # the margins, or for a target its cross-entropy
-    gradients: Array = (
-        None  # of each row's objective, in pixel units, for a strategy that needs them
-    )
+    gradients: Array = None  # of each row's objective, in pixel units, if they are needed
 
     def rows(self, chosen: slice) -> Answer:
         parts: list[Any] = [None if part is None else part[chosen] for part in vars(self).values()]
@@ -135,7 +133,7 @@ class Answer:
 
 
 class Strategy[State](ABC):
-    """A search. The object holds settings only; all that changes is in its State.
+    """A strategy is a search. The object holds settings only; all that changes is in its State.
 
     What it does for an image may depend on that image's answers, on `Slots.bits` and on
     `Slots.recall`, but not on which slot holds it or on what else is in the batch.
@@ -161,11 +159,11 @@ class Strategy[State](ABC):
         return re.sub(r"(?<=.)(?=[A-Z])", "-", type(self).__name__).lower()
 
     def suited_to(self, task: Task) -> Strategy[Any]:
-        """The strategy to run on this task."""
+        """Return the strategy to run on this task."""
         return self
 
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        """Float arrays for a pilot to improve through `Slots.learn`. With none, there is no pilot."""
+        """Return float arrays for a pilot to improve through `Slots.learn`, or none for no pilot."""
         return {}
 
     @property
@@ -173,7 +171,7 @@ class Strategy[State](ABC):
         return 1
 
     def population(self, state: State, slots: Slots, live: HostArray) -> HostArray:
-        """Rows in the next step of each live slot."""
+        """Return the number of rows in the next step of each live slot."""
         return np.full(len(live), self.first_population)
 
     def groups(self, state: State, live: HostArray) -> HostArray:
@@ -209,11 +207,11 @@ class Strategy[State](ABC):
 
 
 def growing(asked: HostArray, least: int, per: int = 32, most: int = 128) -> HostArray:
-    """About one row for each `per` spent, as a power of two. Long searches then fill a batch."""
+    """Return a power of two near one row per `per` spent, so that long searches fill a batch."""
     return np.asarray(1 << np.log2(np.minimum(np.maximum(asked // per, least), most)).astype(int))
 
 
 def pick(odds: HostArray, chance: HostArray) -> HostArray:
-    """An index along the last axis, in proportion to `odds`, for each `chance` in [0, 1)."""
+    """Pick an index along the last axis, in proportion to `odds`, for each `chance` in [0, 1)."""
     totals = odds.cumsum(axis=-1)
     return np.asarray((totals[..., :-1] <= chance[..., None] * totals[..., -1:]).sum(axis=-1))

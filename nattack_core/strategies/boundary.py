@@ -1,4 +1,4 @@
-"""The Boundary attack of Brendel, Rauber and Bethge (ICLR 2018), as a baseline.
+"""This baseline is the Boundary attack of Brendel, Rauber and Bethge (ICLR 2018).
 
 It uses only whether a row is misclassified, so it works on a model that returns just a class. It
 walks from a distant misclassified image towards the clean one, outside the region, and now and then

@@ -1,4 +1,4 @@
-"""NAttack, tuned: the paper's loop with the changes that docs/method.md explains."""
+"""This is the paper's loop, with the changes that docs/method.md explains."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Algorithm 1 of Li et al., "NAttack", ICML 2019, with the paper's settings."""
+"""This is Algorithm 1 of Li et al., "NAttack", ICML 2019, with the paper's settings."""
 
 from __future__ import annotations
 

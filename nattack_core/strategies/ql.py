@@ -1,4 +1,4 @@
-"""The query-limited attack of Ilyas, Engstrom, Athalye and Lin (ICML 2018), as a baseline."""
+"""This baseline is the query-limited attack of Ilyas, Engstrom, Athalye and Lin (ICML 2018)."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class QlState:
 
 @dataclass(frozen=True)
 class Ql(Strategy[QlState]):
-    """Projected gradient descent on a NES estimate from `pairs` mirrored probes of size `sigma`.
+    """It descends along a NES estimate from `pairs` mirrored probes of size `sigma`.
 
     rate: the step, in radii. The first two rows of a population are the current point.
     """

@@ -1,4 +1,4 @@
-"""The Square attack of Andriushchenko, Croce, Flammarion and Hein (ECCV 2020), as a baseline."""
+"""This baseline is the Square attack of Andriushchenko, Croce, Flammarion and Hein (ECCV 2020)."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _signs(bits: HostArray) -> HostArray:
 
 @functools.cache
 def _mounds(side: int) -> HostArray:
-    """The paper's η: a positive mound above a negative one, with unit length."""
+    """Return the paper's η, which is a positive mound above a negative one, with unit length."""
 
     def mound(rows: int) -> HostArray:
         rings = np.maximum(

@@ -1,4 +1,4 @@
-"""ZOO-Adam of Chen, Zhang, Sharma, Yi and Hsieh (AISec 2017), as a baseline.
+"""This baseline is ZOO-Adam, of Chen, Zhang, Sharma, Yi and Hsieh (AISec 2017).
 
 The paper penalises the distance; here each step is projected onto the region, which the task fixes.
 """
@@ -21,7 +21,7 @@ _BETA_1, _BETA_2 = 0.9, 0.999
 
 @dataclass
 class Space:
-    """One image's perturbation in the attack space, with Adam's moments and counts. Host data."""
+    """This holds one image's perturbation, with Adam's moments and counts, on the host."""
 
     values: HostArray
     moments: HostArray  # (3, values.size)

@@ -1,1 +1,1 @@
-"""What counts as a success: the goal, and the region that an example must lie in."""
+"""The goal, and the region that an example must lie in, say what counts as a success."""

@@ -1,1 +1,1 @@
-"""Running a job on Dask workers."""
+"""This package runs a job on Dask workers."""

@@ -1,1 +1,1 @@
-"""The run directory. docs/run-format.md describes its files."""
+"""This package reads and writes the run directory, which docs/run-format.md describes."""

@@ -1,4 +1,4 @@
-"""Taking a folder for a run, and writing files in it that appear whole or not at all."""
+"""A run holds its folder against other processes, and its files appear whole or not at all."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class ExampleFiles:
         return file.getvalue()
 
     def read(self, level: int, images: HostArray) -> HostArray:
-        """NCHW."""
+        """Return these images' examples as NCHW rows."""
         return np.stack([self._read(self._run / self.name(level, i)) for i in images.tolist()])
 
     def _read(self, path: Path) -> HostArray:

@@ -1,4 +1,4 @@
-"""NAttack-R: an ONNX regressor from an image to the offset at which its search starts."""
+"""NAttack-R's regressor is an ONNX graph from an image to the offset at which its search starts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a pilot learned about a model, to be passed to a later attack on it."""
+"""A prior is what a pilot learned about a model. A later attack on it can start from there."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Prior:
         return cls({name: np.repeat(v[None], len(STAGES), 0) for name, v in initial.items()})
 
     def final(self) -> Prior:
-        """All that was learned, in force from the first step."""
+        """Return all that was learned, in force from the first step."""
         return Prior({name: table[-1:] for name, table in self.tables.items()})
 
     def stage(self, name: str, steps: HostArray | int) -> HostArray:
