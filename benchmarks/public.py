@@ -20,7 +20,7 @@ from benchmarks.gradients import apgd, search, survivors
 from benchmarks.timing import timed
 from nattack_core import demo
 
-MODELS = "resnet18.a1_in1k", "mobilenetv3_small_100.lamb_in1k"
+MODELS = "resnet18.a1_in1k", "resnet50.a1_in1k"
 GRADIENT_EPS = 0.25 / 255  # small enough to leave survivors, which are what costs gradients
 TIMED_P_INIT = 0.3
 
