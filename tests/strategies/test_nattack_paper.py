@@ -74,7 +74,8 @@ def test_twenty_steps_match_algorithm_1(shape, norm, tau):
         max_queries=budget,
         seed=SEED,
     )
-    ours = np.concatenate(seen)[1 - budget :].reshape(STEPS, SAMPLES, *shape)
+    # The last row is a known image, which shows that the model has not changed.
+    ours = np.concatenate(seen)[-budget:-1].reshape(STEPS, SAMPLES, *shape)
     theirs = np.stack(list(algorithm_1(x.astype(np.float64), logits_of, norm, tau)))
     assert np.abs(theirs[-1].mean(axis=0) - theirs[0].mean(axis=0)).max() > 0.005  # it moved
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=5e-5, equal_nan=False)
