@@ -10,9 +10,10 @@ INSTALL = $(UV) pip install --quiet --python $(BIN)/python
 GPU_PYTHON ?= $(BIN)/python
 GPU_TESTS = tests/kernels tests/engine/test_on_gpu.py
 HOST_PYTHON ?= 3.12
+KSERVE_PYTHON ?= >=3.10,<3.14
 GPU_SETUP = $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.gpu)
 
-.PHONY: demo test lint test-gpu test-gpu-host test-extras bench
+.PHONY: demo test lint test-gpu test-gpu-host test-extras kserve bench
 
 demo: $(VENV)/.base
 	$(BIN)/nattack demo
@@ -48,6 +49,11 @@ bench: $(VENV)/.dev
 # Some tests skip without PyTorch or CuPy, which are large. Neither needs a GPU here.
 test-extras: $(VENV)/.dev
 	$(INSTALL) -e ".[train]" --group cupy
+
+# The tests of served models skip their real server without this. KServe needs an older Python.
+kserve: | $(UV_SETUP)
+	$(UV) venv --quiet --allow-existing --no-project --python "$(KSERVE_PYTHON)" build/kserve
+	$(UV) pip install --quiet --python build/kserve/bin/python --group kserve
 
 # Inside the checkout, pyenv's python3 obeys .python-version, and fails if it lacks that version.
 $(OWN_UV):

@@ -11,6 +11,8 @@ if _os.path.isfile(f"{_root}/pyproject.toml") and _os.path.isdir(f"{_root}/kerne
 TYPE_CHECKING = False  # importing typing for this would delay the command's handling of Ctrl-C
 if TYPE_CHECKING:
     from nattack_core.adapters.models.onnx_model import OnnxModel
+    from nattack_core.adapters.models.served_model import ServedModel
+    from nattack_core.analysis.diff import diff_runs
     from nattack_core.analysis.verify import verify_run
     from nattack_core.api import attack
     from nattack_core.errors import InputError
@@ -27,7 +29,9 @@ _MODULES = {
     "OnnxModel": "adapters.models.onnx_model",
     "Prior": "strategies.starts.prior",
     "Result": "results.result",
+    "ServedModel": "adapters.models.served_model",
     "attack": "api",
+    "diff_runs": "analysis.diff",
     "learn_distribution": "learning.learn",
     "load_run": "runs.storage.folder",
     "verify_run": "analysis.verify",
@@ -39,7 +43,9 @@ __all__ = [
     "OnnxModel",
     "Prior",
     "Result",
+    "ServedModel",
     "attack",
+    "diff_runs",
     "learn_distribution",
     "load_run",
     "verify_run",

@@ -66,6 +66,27 @@ class Framing:
     def changes_images(self) -> bool:
         return self.resize is not None or self.crop is not None
 
+    @property
+    def in_words(self) -> str:
+        def sides(size: Size) -> str:
+            return " × ".join(map(str, np.atleast_1d(size).tolist()))
+
+        steps = []
+        if self.resize is not None:
+            steps.append(f"resized to {sides(self.resize)} ({self.interpolation})")
+        if self.crop is not None:
+            rounded = " (with an odd margin rounded down)" * (self.crop_offset == "floor")
+            steps.append(f"cropped to the central {sides(self.crop)}{rounded}")
+        return " and ".join(steps) or "neither resized nor cropped"
+
+    @property
+    def final_size(self) -> tuple[int, ...] | None:
+        """Return the height and width of every result, if they do not depend on the picture."""
+        if self.crop is None and not np.ndim(self.resize):  # type: ignore[arg-type]
+            return None
+        last = self.resize if self.crop is None else self.crop
+        return tuple(np.broadcast_to(np.asarray(last), 2).tolist())
+
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if self.resize is None:
             return height, width

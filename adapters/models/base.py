@@ -59,6 +59,9 @@ class Connection:
     shortcuts: Callable[[], Iterable[Endpoint]] = tuple
     backward: Callable[[bool], Backward] = _no_backward  # it is told whether to free the batch size
     opaque: bool = True  # there is no graph to inspect, and the model may change while it is asked
+    preprocessed: bool = False  # the user states the preprocessing, and `feed` applies it
+    # A config beside the file states this preprocessing. It comes with the folder that holds it.
+    configured: Callable[[], tuple[Path, Feed] | None] = lambda: None
     may_be_random: bool = True
     rows_interact: bool = False
     ends_in_sigmoid: bool | None = None  # None unless the graph shows what the scores are
@@ -72,7 +75,10 @@ class Connection:
 class Model(Protocol):
     placeable: bool  # whether we choose its device; if not, it is fed where the images are
     knows_layout: bool  # whether it can tell NCHW from NHWC in an array of one shape
-    decides: bool  # whether the last column of what `plain` returns is the model's own decision
+
+    @property
+    def decides(self) -> bool:
+        """Say whether the last column of what `plain` returns is the model's own decision."""
 
     def connect(self, images: Images, device: Device) -> Connection: ...
 
@@ -104,6 +110,10 @@ class StoredModel(Protocol):
 
 class OtherModelError(InputError):
     """The model at hand is not the one that a run attacked."""
+
+
+class ServerError(InputError):
+    """A server is down, refuses us, or does not speak the protocol. The message holds no secret."""
 
 
 def preprocessing_in_words(settings: dict[str, Any]) -> str:

@@ -1,36 +1,36 @@
-"""An ONNX file, with its preprocessing, can be the model."""
+"""An ONNX file with its preprocessing, or a folder that holds both, can be the model."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, override
+from typing import Any, override
 
 import numpy as np
 
 from nattack_core.adapters.data.images import Images
 from nattack_core.adapters.data.layout import Layout
 from nattack_core.adapters.models.base import Backward, Connection
+from nattack_core.adapters.models.feeding import ImageInput, Numbers, feed_settings, read_feed
+from nattack_core.adapters.models.folders import FolderConfig, onnx_file
+from nattack_core.adapters.models.served_address import is_url
 from nattack_core.adapters.runtime import runtime
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, Device, HostArray
 from nattack_core.kernels.project import Feed
 
-if TYPE_CHECKING:
-    from nattack_core.adapters.models.onnx_ports import Fit
-
-type Numbers = float | Sequence[float]
-
 
 class OnnxModel:
     """This ONNX classifier is fed `(pixels * scale - mean) / std`, with pixels in [0, 1].
 
+    path: the file, or a Hugging Face or timm folder, whose configs supply what is left out.
     mean, std: one number, or one per channel, in the model's own channel order, after `scale`.
-    channels: "rgb" or "bgr", the order that the model takes; images are always RGB.
+    scale: 1 unless given.
+    channels: "rgb" (unless given) or "bgr", the order that the model takes; images are always RGB.
     scores: "logits" lets the search read the scores before a final Softmax, Sigmoid, ArgMax
         or TopK; "outputs" gives it only what the model returns.
     input, output: the names of the image and of the scores, where they are not obvious.
@@ -45,8 +45,8 @@ class OnnxModel:
         path: str | os.PathLike[str],
         mean: Numbers | None = None,
         std: Numbers | None = None,
-        scale: float = 1.0,
-        channels: str = "rgb",
+        scale: float | None = None,
+        channels: str | None = None,
         *,
         scores: str = "logits",
         input: str | None = None,
@@ -63,20 +63,16 @@ class OnnxModel:
             onnx_ports,
         )
 
-        order = str(channels).lower()
-        if order not in ("rgb", "bgr", "grey", "gray"):
-            raise InputError(f"channels is {channels!r}; give 'rgb' or 'bgr'")
+        if is_url(path):
+            raise InputError("an OnnxModel is a file or a folder; give a URL to ServedModel")
         if scores not in ("logits", "outputs"):
             raise InputError(f"scores is {scores!r}; give 'logits' or 'outputs'")
         if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 1024):
             raise InputError(f"threads is {threads!r}; give a whole number from 1 to 1024")
-        self.feed = Feed(
-            _numbers("scale", scale, positive=True, most=1)[0],
-            _numbers("mean", 0.0 if mean is None else mean, positive=False),
-            _numbers("std", 1.0 if std is None else std, positive=True),
-            reverse_channels=order == "bgr",
-        )
-        self.path, self.scores, self.threads = Path(path), scores, threads
+        given = mean, std, scale, channels
+        feed = read_feed(*given, Feed())
+        self.path, self.scores, self.threads = onnx_file(Path(path)), scores, threads
+        self.config = FolderConfig(self.path) if Path(path).is_dir() else None
         self.constants = dict(constants or {})
         graph = onnx_graph.Graph(self.path)
         self.input = image = onnx_ports.image_input(graph, input, self.constants)
@@ -89,14 +85,16 @@ class OnnxModel:
                 f"{path} was exported in training mode, so its batch normalisation uses each batch's "
                 "own statistics; export it again after model.eval(), or with training=False"
             )
-        levels, self._real_feed = None, self.feed
-        if image.type in onnx_levels.TYPES:
-            stated = onnx_levels.Levels.of_input(graph, image.name, image.type)
-            if self.feed.scale == 1:
-                scale = onnx_levels.default_scale(stated, self.feed)
-                self.feed = dataclasses.replace(self.feed, scale=scale)
-            levels = stated or onnx_levels.Levels(image.type)
-            self._real_feed = onnx_levels.real_feed(levels, self.feed)
+        eight_bit = image.type in onnx_levels.TYPES
+        stated = onnx_levels.Levels.of_input(graph, image.name, image.type) if eight_bit else None
+        # An 8-bit input that stands for no real values takes pixels, which the graph normalises.
+        self._takes_pixels = eight_bit and stated is None
+        if self.config and not self._takes_pixels:
+            # Whoever gives both mean and std does not need a config that cannot be honoured.
+            with contextlib.suppress(*[InputError] * (mean is not None and std is not None)):
+                feed = read_feed(*given, self.config.feed())
+        self._image = ImageInput.of(image, feed, stated)
+        self.feed, levels = self._image.feed, self._image.levels
         self.decides = readout.label is not None
         self._decided_tags = None if output else onnx_outputs.decided_tags(graph, readout)
         self._file = onnx_endpoints.OnnxFile(graph, image, levels, others, readout, threads)
@@ -109,10 +107,7 @@ class OnnxModel:
     def settings(self) -> dict[str, Any]:
         """Return, as JSON values, the arguments that make an equal object from the same path."""
         return {
-            "mean": list(self.feed.mean),
-            "std": list(self.feed.std),
-            "scale": self.feed.scale,
-            "channels": "bgr" if self.feed.reverse_channels else "rgb",
+            **feed_settings(self.feed),
             "scores": self.scores,
             "input": self.input.name,
             "output": self.output.name,
@@ -146,46 +141,26 @@ class OnnxModel:
         options = runtime().SessionOptions()
         options.log_severity_level = 3
         session = runtime().InferenceSession(self.path, options, ["CPUExecutionProvider"])
-        file, feed, fit = self._file, self._real_feed, self._fit(layout)
-        fixed = fit.fixed_rows(self.input)
-        mean, std = (
-            np.array(values, np.float32)[:, None, None] for values in (feed.mean, feed.std)
-        )
+        file, fit = self._file, self._image.fit(layout)
 
-        def call(fed: HostArray) -> HostArray:
-            rows = fixed or len(fed)
-            inputs = file.inputs(fed[np.arange(rows) % len(fed)], fit)
-            scores = file.readout.rows(session.run(file.readout.names, inputs), rows, CPU)
-            return np.asarray(scores.reshape(rows, -1)[: len(fed)])
+        def evaluate(fed: HostArray) -> HostArray:
+            outputs = session.run(file.readout.names, file.inputs(fed, fit))
+            return np.asarray(file.readout.rows(outputs, len(fed), CPU))
 
-        def run(pixels: HostArray) -> HostArray:
-            fed = pixels[:, ::-1] if feed.reverse_channels else pixels
-            fed = (fed * np.float32(feed.scale) - mean) / std
-            fed = fed.transpose(0, 2, 3, 1) if fit.channels_last else fed
-            step = 1 if one_row_per_call else fixed or 64
-            return np.concatenate([call(fed[at : at + step]) for at in range(0, len(fed), step)])
+        return self._image.plain(fit, evaluate, one_row_per_call)
 
-        return run
-
-    def _fit(self, layout: Layout) -> Fit:
-        fit = self.input.fit(layout)
-        if fit is None:
-            raise InputError(
-                f"the model takes {self.input}, but each image has shape {layout.item}; "
-                "give images of the model's size and channels (see resize and crop)"
-            )
-        for name, values in (("mean", self.feed.mean), ("std", self.feed.std)):
-            if len(values) not in (1, layout.chw[0]):
-                raise InputError(
-                    f"{name} has {len(values)} values, but the images have {layout.chw[0]} "
-                    "channels; give one value, or one per channel"
-                )
-        return fit
+    def _configured(self) -> tuple[Path, Feed] | None:
+        """Return the preprocessing that a config beside the file states, and that config's folder."""
+        config = self.config or FolderConfig(self.path)
+        with contextlib.suppress(InputError):
+            if not self._takes_pixels and (feed := config.feed()) != Feed():
+                return config.folder, feed
+        return None
 
     def connect(self, images: Images, device: Device) -> Connection:
         from nattack_core.adapters.models.onnx_endpoints import OnnxEndpoints
 
-        fit, graph, readout = self._fit(images.layout), self._file.graph, self._file.readout
+        fit, graph, readout = self._image.fit(images.layout), self._file.graph, self._file.readout
         endpoints = OnnxEndpoints(self._file, fit, device)
 
         def backward(rebatch: bool) -> Backward:
@@ -194,13 +169,15 @@ class OnnxModel:
             return open_backward(endpoints, rebatch)
 
         return Connection(
-            dataclasses.replace(self._real_feed, channels_last=fit.channels_last),
+            self._image.fitted_feed(fit),
             endpoints.endpoint(),
             fit.layout,
             self.input.type,
             functools.partial(endpoints.shortcuts, earlier=self.scores == "logits"),
             backward,
             opaque=False,
+            preprocessed=True,
+            configured=self._configured,
             may_be_random=endpoints.may_be_random,
             rows_interact=endpoints.rows_interact,
             ends_in_sigmoid=graph.ends_in_sigmoid(readout.names[0]),
@@ -221,18 +198,3 @@ def _unpack(
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     return OnnxModel(folder / next(iter(files)), **settings, threads=own or threads)
-
-
-def _numbers(name: str, given: Any, *, positive: bool, most: int = 1024) -> tuple[float, ...]:
-    try:
-        values = np.asarray(given, float).ravel()
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if (
-        not 1 <= len(values) <= most
-        or not np.isfinite(values).all()
-        or (positive and values.min() <= 0)
-    ):
-        wanted = "a number" if most == 1 else "one number, or one per channel"
-        raise InputError(f"{name} is {given!r}; give {wanted}{', above 0' if positive else ''}")
-    return tuple(values.tolist())

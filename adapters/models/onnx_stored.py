@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from nattack_core.adapters.models.base import OtherModelError, preprocessing_in_words
+from nattack_core.adapters.models.folders import onnx_file
 from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.served_address import is_url
 from nattack_core.errors import InputError, as_flags, as_keywords
 
 
@@ -24,10 +27,10 @@ class StoredOnnx:
         self.at_hand = self._path is not None
 
     def open(self, given: Any) -> OnnxModel:
-        if callable(given):
+        if is_url(given) or not isinstance(given, OnnxModel | str | os.PathLike | None):
             raise InputError(f"the run in {self._run} attacked an ONNX file; give that file")
         path = given.path if isinstance(given, OnnxModel) else given or self._path
-        if path is None or not Path(path).is_file():
+        if path is None or not (path := onnx_file(Path(path))).is_file():
             raise InputError(
                 f"the model {path or self.title} of the run in {self._run} is not there; "
                 "give its path with --model"

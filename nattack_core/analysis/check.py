@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.kinds import TensorModel
+from nattack_core.adapters.models.served_model import ServedModel
 from nattack_core.engine.confirmation import judge_clean
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.errors import InputError
@@ -15,13 +16,19 @@ from nattack_core.querying.counted_model import CountedModel
 from nattack_core.querying.preprocessing import require_best_preprocessing
 from nattack_core.querying.problem import build_problem
 from nattack_core.querying.unlabelled import require_readable_predictions
+from nattack_core.querying.usual_feeds import feed_in_words
 from nattack_core.request import Request
 
 _VOTES = 500  # the most draws spent on one clean image of a randomised model
 
 
-def stand_in_images(model: OnnxModel, count: int, side: int = 224) -> HostArray:
+def stand_in_images(model: TensorModel, count: int, side: int = 224) -> HostArray:
     """Return random images that fit the model; a free height or width is `side`."""
+    if isinstance(model, ServedModel) and model.input.shape is None:
+        raise InputError(
+            f"the metadata of {model.address.shown} gives no shape for its input; "
+            "list its inputs there, or use nattack check with some images"
+        )
     shape = model.input.shape or (None, 3, None, None)
     item = shape if len(shape) == 3 and shape[0] == 3 else shape[1:]
     sizes = [axis or side for axis in item]
@@ -33,7 +40,7 @@ def stand_in_images(model: OnnxModel, count: int, side: int = 224) -> HostArray:
 
 
 def describe(
-    model: OnnxModel, images: Any = None, labels: Any = None, **options: Any
+    model: TensorModel, images: Any = None, labels: Any = None, **options: Any
 ) -> dict[str, Any]:
     """Return facts by name. "problem" is present if an attack would refuse these inputs."""
     shown = stand_in_images(model, 5) if images is None else images
@@ -56,6 +63,15 @@ def describe(
         facts["images"] = (
             f"{len(problem.images)} of shape {problem.images.layout.item}, {problem.images.dtype}"
         )
+    if isinstance(model, ServedModel):
+        facts["tensors"] = "binary" if model.client.binary else "JSON"
+        if most := model.client.most_rows:
+            facts["batching"] = f"at most {most} rows per request"
+    elif model.config:
+        facts["file"] = str(model.path)
+        facts["preprocessing"] = feed_in_words(model.feed)
+        if images is not None:
+            facts["framing"] = problem.framing.in_words
     with problem.device.activate():
         facts["gradients"] = counted.backward_failure() or "available"
         if problem.goal.labelled:
@@ -79,6 +95,8 @@ def _batching(counted: CountedModel) -> str:
         return "one row per call, because rows affect each other"
     if fixed is None:
         return "any batch size"
+    if counted.connection.opaque:
+        return f"fixed at {fixed}"
     if counted.traits.searched.fixed_rows is None:
         return f"fixed at {fixed}; the search uses a re-batched copy with the same scores"
     return f"fixed at {fixed}; looped, as no re-batched copy could be proved equal"

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from nattack_core.adapters.data.images import to_pixels
-from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.kinds import TensorModel
 from nattack_core.analysis.check import stand_in_images
 from nattack_core.api import attack
 from nattack_core.engine.confirmation import name_own_labels
@@ -31,7 +31,7 @@ class Rates:
 
 
 def measure(
-    model: OnnxModel,
+    model: TensorModel,
     batch_size: int | None = None,
     *,
     strategy: str = "auto",

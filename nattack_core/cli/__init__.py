@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from nattack_core.adapters.models.served_address import without_secrets
 from nattack_core.cli import attacking, inspecting, learning, reviewing
 from nattack_core.cli.options import FAILED, INTERRUPTED
 from nattack_core.errors import InputError, one_line
@@ -16,14 +17,14 @@ from nattack_core.errors import InputError, one_line
     commands=[
         *(attacking.run, attacking.compare, attacking.demo),
         *(inspecting.check, inspecting.bench),
-        *(reviewing.report, reviewing.verify, reviewing.transfer),
+        *(reviewing.report, reviewing.verify, reviewing.diff, reviewing.transfer),
         *(learning.learn_distribution, learning.sample, learning.learn_init),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nattack-core")
 def nattack() -> None:
-    """Find adversarial examples for an ONNX image classifier, from its outputs alone."""
+    """Find adversarial examples for an image classifier: an ONNX file, a folder or a server."""
 
 
 def main(arguments: Sequence[str] | None = None, interrupted: Sequence[int] = ()) -> None:
@@ -48,5 +49,5 @@ def main(arguments: Sequence[str] | None = None, interrupted: Sequence[int] = ()
 
 
 def _fail(message: str) -> int:
-    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    click.echo(f"error: {without_secrets(' '.join(message.splitlines()))}", err=True)
     return FAILED

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.kinds import TensorModel
 from nattack_core.analysis.check import describe
 from nattack_core.analysis.throughput import measure
 from nattack_core.cli import options
@@ -45,7 +45,7 @@ def check(as_json: bool, **arguments: Any) -> None:
 )
 @click.option("--seconds", type=click.FloatRange(0.01, 600), default=1.5, help="For each timing.")
 @options.as_json
-def bench(model: OnnxModel, sizes: list[int] | None, as_json: bool, **arguments: Any) -> None:
+def bench(model: TensorModel, sizes: list[int] | None, as_json: bool, **arguments: Any) -> None:
     """Print queries per second for MODEL's bare session and inside an attack, by batch size."""
     if sizes and not all(1 <= size <= 2**16 for size in sizes):
         raise InputError(f"the batch sizes are {sizes}; give whole numbers from 1 to 65,536")

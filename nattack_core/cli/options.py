@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,10 @@ from typing import Any, override
 import click
 
 from nattack_core import errors
+from nattack_core.adapters.models.kinds import TensorModel
 from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.served_address import is_url
+from nattack_core.adapters.models.served_model import ServedModel
 
 type Command = Callable[..., Any]
 CHECK_FAILED, FAILED, INTERRUPTED = 1, 2, 130  # exit statuses
@@ -79,12 +83,51 @@ def picture_path(folder: Path, name: str, images: str) -> Path:
     return path
 
 
+def _headers(context: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, str]:
+    """No message quotes what follows the "=", since a user may have put the secret itself there."""
+    headers = {}
+    for name, _, variable in (pair.partition("=") for pair in pairs):
+        if not (re.fullmatch(r"[\w-]+", name) and re.fullmatch(r"\w+", variable)):
+            raise errors.InputError(
+                "--header-from takes a header's name and the name of an environment variable, "
+                "such as Authorization=MY_VARIABLE, and never the value itself"
+            )
+        if not os.environ.get(variable):
+            raise errors.InputError(
+                f"the environment variable that --header-from names for {name} is not set, or is "
+                "empty; export it, and give its name without a $"
+            )
+        headers[name] = os.environ[variable]
+    return headers
+
+
+def refuse_unused(flags: dict[str, Any], serves: str) -> None:
+    for flag, value in flags.items():
+        if value not in (None, {}):
+            raise errors.InputError(f"{flag} serves only {serves}; leave it out")
+
+
+def refuse_access(headers: dict[str, str], rate: float | None) -> None:
+    refuse_unused({"--header-from": headers, "--rate": rate}, "a model that is given by its URL")
+
+
 def _builds_model(command: Command) -> Command:
     @functools.wraps(command)
     def with_model(model: str, constant: list[tuple[str, Any]], **options: Any) -> Any:
-        names = "mean", "std", "scale", "channels", "scores", "input", "output", "threads"
-        settings = {name: options.pop(name) for name in names}
-        return command(model=OnnxModel(model, constants=dict(constant), **settings), **options)
+        def take(*names: str) -> dict[str, Any]:
+            return {name: options.pop(name) for name in names}
+
+        shared = take("mean", "std", "scale", "channels", "input", "output")
+        of_server, of_file = take("headers", "rate"), take("scores", "threads")
+        built: TensorModel
+        if is_url(model):
+            flags = {"--constant": dict(constant), "--threads": of_file["threads"]}
+            refuse_unused(flags, "an ONNX file")
+            built = ServedModel(model, **shared, **of_server)
+        else:
+            refuse_access(**of_server)
+            built = OnnxModel(model, constants=dict(constant), **shared, **of_file)
+        return command(model=built, **options)
 
     return with_model
 
@@ -109,9 +152,17 @@ trust = click.option(
 preprocessing = stacked(
     click.option("--mean", type=NUMBERS, help="The model is fed (pixels * scale - mean) / std."),
     click.option("--std", type=NUMBERS, help="As --mean: one number, or one per channel."),
-    click.option("--scale", type=NUMBER, default=1.0, help="255 if the model takes 0 to 255."),
-    click.option("--channels", default="rgb", help="The model's channel order: rgb or bgr."),
+    click.option("--scale", type=NUMBER, help="255 if the model takes 0 to 255."),
+    click.option("--channels", help="The model's channel order: rgb, by default, or bgr."),
 )
+
+access = stacked(
+    click.option(
+        "--header-from", "headers", metavar="HEADER=VARIABLE", multiple=True, callback=_headers,
+        help="Send a server this header, with the value of an environment variable.",
+    ),
+    click.option("--rate", type=NUMBER, help="The most requests per second to a server."),
+)  # fmt: skip
 
 model = stacked(
     click.argument("model"),
@@ -121,6 +172,7 @@ model = stacked(
     click.option("--output", help="The output that holds the scores, if there are several."),
     click.option("--constant", type=CONSTANT, multiple=True, help="A value for another input."),
     click.option("--threads", type=int, help="CPU threads; by default, the cores available."),
+    access,
     device,
     _builds_model,
 )

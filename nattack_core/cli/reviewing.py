@@ -11,7 +11,11 @@ import click
 import numpy as np
 
 from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.served_address import is_url
+from nattack_core.adapters.models.served_model import ServedModel
+from nattack_core.adapters.models.served_stored import StoredServed
 from nattack_core.analysis import transfer as replay
+from nattack_core.analysis.diff import diff_runs
 from nattack_core.analysis.verify import verify_run
 from nattack_core.cli import options
 from nattack_core.errors import InputError
@@ -19,6 +23,7 @@ from nattack_core.runs.storage import disk, saving
 from nattack_core.runs.storage.folder import Folder
 
 _MOST_SHOWN = 20
+_DIFF_PAGE = "nattack-diff.html"
 
 
 @click.command()
@@ -32,11 +37,21 @@ def report(run_dir: str) -> None:
 
 @click.command()
 @click.argument("run_dir", metavar="DIR")
-@click.option("--model", metavar="FILE", help="The ONNX file, if it is not where the run left it.")
+@click.option("--model", metavar="MODEL", help="The file, folder or URL, if it has moved.")
+@options.access
 @options.as_json
-def verify(run_dir: str, model: str | None, as_json: bool) -> int:
+def verify(
+    run_dir: str, model: str | None, headers: dict[str, str], rate: float | None, as_json: bool
+) -> int:
     """Check every claim of the run in DIR, and exit with 1 if one fails."""
-    found = verify_run(run_dir, model)
+    given: Any = model
+    if headers or rate is not None:
+        stored = None if model else Folder.finished(run_dir).model
+        url = stored.url if isinstance(stored, StoredServed) else model or ""
+        if not is_url(url):
+            options.refuse_access(headers, rate)
+        given = ServedModel(url, headers=headers, rate=rate)
+    found = verify_run(run_dir, given)
     if as_json:
         click.echo(json.dumps({"ok": found.ok, **dataclasses.asdict(found)}))
     elif found.ok:
@@ -53,9 +68,32 @@ def verify(run_dir: str, model: str | None, as_json: bool) -> int:
 
 
 @click.command()
+@click.argument("run_a")
+@click.argument("run_b")
+@click.option("--fail-on-drop", is_flag=True, help="Exit with 1 if B is clearly weaker than A.")
+@click.option(
+    "--out", "path", type=Path, default=".", metavar="DIR|FILE.html",
+    help=f"The page, or the folder of {_DIFF_PAGE}.",
+)  # fmt: skip
+@options.as_json
+def diff(run_a: str, run_b: str, fail_on_drop: bool, path: Path, as_json: bool) -> int:
+    """Compare two runs on the same images, and say whether the model of RUN_B is weaker."""
+    found = diff_runs(run_a, run_b)
+    page = found.save_page(path if path.suffix.lower() == ".html" else path / _DIFF_PAGE)
+    if as_json:
+        click.echo(json.dumps({**found.summary(), "page": str(page)}))
+    else:
+        click.echo(f"{found}\nThe page is {page}")
+    if fail_on_drop and found.undecided:
+        raise InputError(f"the gate is undecided: {found.undecided}")
+    return options.CHECK_FAILED if fail_on_drop and found.dropped else 0
+
+
+@click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="RUN_DIR... [MODEL]...")
-@click.option("--model", "models", metavar="FILE", multiple=True, help="A further model.")
+@click.option("--model", "models", metavar="MODEL", multiple=True, help="A further model.")
 @options.preprocessing
+@options.access
 @options.trust
 @options.device
 @options.picture_folder
@@ -63,6 +101,8 @@ def verify(run_dir: str, model: str | None, as_json: bool) -> int:
 def transfer(
     paths: tuple[str, ...],
     models: tuple[str, ...],
+    headers: dict[str, str],
+    rate: float | None,
     trust_preprocessing: bool,
     device: str,
     folder: Path,
@@ -71,14 +111,14 @@ def transfer(
 ) -> None:
     """Replay each run's examples against each run's model and any further ones.
 
-    The preprocessing options are for the further models.
+    The preprocessing options, --header-from and --rate are for the further models.
     """
     from nattack_core.report.figures import save_transfer_matrix
 
-    files = [path for path in paths if Path(path).is_file() or path.lower().endswith(".onnx")]
+    files = list(filter(_names_model, paths))
     if not (runs := [path for path in paths if path not in files]):
         raise InputError("no run directory was given; name one that --out made")
-    further = {name: OnnxModel(name, **preprocessing) for name in (*files, *models)}
+    further = _further_models([*files, *models], preprocessing, headers, rate)
     folder.mkdir(parents=True, exist_ok=True)
     found, picture = (
         replay.transfer(runs, further, device, trust_preprocessing),
@@ -103,6 +143,29 @@ def transfer(
     for row in rows:
         click.echo("  ".join(cell.ljust(n) for cell, n in zip(row, widths, strict=True)).rstrip())
     click.echo(f"The matrix is in {picture}")
+
+
+def _names_model(path: str) -> bool:
+    if not Path(path).is_dir():
+        return is_url(path) or Path(path).is_file() or path.lower().endswith(".onnx")
+    onnx_files = (
+        file for pattern in ("*.onnx", "onnx/*.onnx") for file in Path(path).glob(pattern)
+    )
+    return not disk.holds_run(path) and any(onnx_files)
+
+
+def _further_models(
+    names: list[str], preprocessing: dict[str, Any], headers: dict[str, str], rate: float | None
+) -> dict[str, Any]:
+    """Return the models by names that hold no secret."""
+    urls = filter(is_url, names)
+    served = [ServedModel(url, **preprocessing, headers=headers, rate=rate) for url in urls]
+    if not served:
+        options.refuse_access(headers, rate)
+    if headers and len({model.address.origin for model in served}) > 1:
+        raise InputError("--header-from would go to several hosts; name one server at a time")
+    files = {name: OnnxModel(name, **preprocessing) for name in names if not is_url(name)}
+    return files | {model.address.shown: model for model in served}
 
 
 def _brief(paths: list[str]) -> list[str]:

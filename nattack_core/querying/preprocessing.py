@@ -82,7 +82,7 @@ def require_best_preprocessing(problem: Problem, *, always: bool = True) -> None
     sample = _Sample(problem)
     near_chance = _is_near_chance(sample)
     trials = []
-    if near_chance or (always and not problem.model.connection.opaque):
+    if near_chance or (always and problem.model.connection.preprocessed):
         trials = _surviving_trials(sample)
     own, count = sample.credit, len(sample.credit)
     found = {trial.words: trial.credit[:count] for trial in trials}

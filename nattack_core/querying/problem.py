@@ -10,12 +10,14 @@ import numpy as np
 
 from nattack_core.adapters.data.class_lists import count_names
 from nattack_core.adapters.data.classes import Classes
-from nattack_core.adapters.data.images import Images, open_images
+from nattack_core.adapters.data.images import Images
 from nattack_core.adapters.data.labels import read_labels, read_targets
 from nattack_core.adapters.data.pictures import Framing
 from nattack_core.adapters.data.tags import read_tags
+from nattack_core.adapters.models.base import ServerError
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import Device, HostArray
+from nattack_core.querying import defaults
 from nattack_core.querying.counted_model import CountedModel, ProbeError, open_model
 from nattack_core.querying.outputs import OutputKind, Reader, TagReader
 from nattack_core.querying.reading import Reading
@@ -30,6 +32,7 @@ class Problem:
     images: Images
     goal: Goal
     keys: HostArray  # each image's index in the whole data set, which keys its noise
+    framing: Framing = dataclasses.field(default_factory=Framing)  # as it was applied to the images
 
     @property
     def device(self) -> Device:
@@ -38,7 +41,7 @@ class Problem:
 
 def build_problem(request: Request) -> Problem:
     """Find the reading of the images that suits the model and the labels, or say why none does."""
-    readings = open_images(request.images, Framing(request.resize, request.crop))
+    framing, readings = defaults.framed_images(request)
     readings[0].check_limits()
     failures: list[tuple[int, InputError]] = []  # with how far each reading got
     rows_sent, shapes = 0, []
@@ -49,6 +52,8 @@ def build_problem(request: Request) -> Problem:
         opened: list[CountedModel] = []
         try:
             model, goal = _open(request, images, opened)
+        except ServerError:  # which no other reading would mend
+            raise
         except InputError as error:
             failures.append((2 if opened else isinstance(error, ProbeError), error))
             rows_sent += getattr(error, "rows_sent", 0)
@@ -56,7 +61,7 @@ def build_problem(request: Request) -> Problem:
         finally:
             rows_sent += sum(each.counter.take_count() for each in opened)
         model.counter.rows_sent = rows_sent
-        return Problem(model, images, goal, np.arange(len(images)))
+        return Problem(model, images, goal, np.arange(len(images)), framing)
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
@@ -71,11 +76,12 @@ def _open(
         )
         return opened[-1]
 
-    model = open_as(reading := Reading(request.returns, request.threshold))
-    if request.class_names is not None and model.traits.reader.open_ended:
-        count = count_names(request.class_names)
-        model = open_as(dataclasses.replace(reading, class_count=count))
-    classes, reader = _classes(model, request.class_names), model.traits.reader
+    model = open_as(reading := Reading(defaults.returns(request), request.threshold))
+    reader = model.traits.reader
+    names = defaults.class_names(request, None if reader.open_ended else reader.count)
+    if names is not None and reader.open_ended:
+        model = open_as(dataclasses.replace(reading, class_count=count_names(names)))
+    classes, reader = _classes(model, names), model.traits.reader
     declared = reader.kind in (OutputKind.TAG_LOGITS, OutputKind.TAG_PROBABILITIES)
     tags = None
     if declared or (request.returns == "auto" and type(reader) is Reader):
