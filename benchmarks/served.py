@@ -68,7 +68,9 @@ def measure(name, seconds, rounds):
     """The plain loop gets its best batch size. The two are then timed in turn."""
     data, sizes = CASES[name]
     images = data_set(data)[0]
-    batch = np.resize(images, (max(sizes), *images.shape[1:])).transpose(0, 3, 1, 2) / np.float32(255)
+    batch = np.resize(images, (max(sizes), *images.shape[1:])).transpose(0, 3, 1, 2) / np.float32(
+        255
+    )
     with kserve({"name": name, "path": model_path(name)}) as port:
         url = f"http://127.0.0.1:{port}/v2/models/{name}"
         input_name = ServedModel(url).input.name

@@ -47,7 +47,11 @@ def write_request(
 ) -> tuple[list[bytes | memoryview], dict[str, str]]:
     """Return the pieces of a request's body, and its headers. No `outputs` asks for them all."""
     flat = np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).ravel()
-    entry: dict[str, Any] = {"name": name, "shape": tensor.shape, "datatype": _DATATYPES[tensor.dtype.name]}
+    entry: dict[str, Any] = {
+        "name": name,
+        "shape": tensor.shape,
+        "datatype": _DATATYPES[tensor.dtype.name],
+    }
     entry |= {"parameters": {"binary_data_size": flat.nbytes}} if binary else {"data": flat}
     request: dict[str, Any] = {"inputs": [entry]}
     if outputs:

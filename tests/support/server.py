@@ -22,7 +22,9 @@ def listed(name, shape, datatype="FP32"):
 class Server(ThreadingHTTPServer):
     """`fault(request)` may answer in the model's place, and then returns True."""
 
-    def __init__(self, model=None, inputs=None, outputs=None, binary=True, most_rows=None, tls=None):
+    def __init__(
+        self, model=None, inputs=None, outputs=None, binary=True, most_rows=None, tls=None
+    ):
         super().__init__(("127.0.0.1", 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
@@ -66,7 +68,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if not self.faulted():
-            self.reply(200, {"name": "net", "inputs": self.server.inputs, "outputs": self.server.outputs})
+            self.reply(
+                200, {"name": "net", "inputs": self.server.inputs, "outputs": self.server.outputs}
+            )
 
     def do_POST(self):
         body, server = self.rfile.read(int(self.headers["Content-Length"])), self.server
@@ -79,7 +83,9 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(body[:cut])
         (tensor,) = request["inputs"]
         kind = TYPES[tensor["datatype"]]
-        batch = np.array(tensor["data"], kind) if "data" in tensor else np.frombuffer(body[cut:], kind)
+        batch = (
+            np.array(tensor["data"], kind) if "data" in tensor else np.frombuffer(body[cut:], kind)
+        )
         batch = batch.reshape(tensor["shape"])
         if server.most_rows and len(batch) > server.most_rows:
             self.reply(400, {"error": "the batch is too large"})

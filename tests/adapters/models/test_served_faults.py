@@ -58,7 +58,9 @@ def test_one_failure_in_ten_changes_nothing(quiet, monkeypatch):
         * 999,
     ]
     with serving() as server:
-        server.fault = lambda request: request.number % 10 == 1 and faults[request.number // 10](request)
+        server.fault = lambda request: (
+            request.number % 10 == 1 and faults[request.number // 10](request)
+        )
         result = attack(server.url, *FEW, **OPTIONS, batch_size=8)
     assert len(server.log) > 80
     assert_same_outcome(result, quiet)
@@ -80,10 +82,20 @@ def test_retry_after_is_obeyed():
         (lambda request: request.reply(401), "refuses access"),
     ],
 )
-def test_a_server_that_stays_down_stops_the_run_and_the_same_command_resumes_it(tmp_path, fault, words):
+def test_a_server_that_stays_down_stops_the_run_and_the_same_command_resumes_it(
+    tmp_path, fault, words
+):
     np.savez(data := tmp_path / "all.npz", images=IMAGES, labels=LABELS)
     with serving() as server:
-        command = "run", server.url, data, "--eps=0.04", "--max-queries=150", "--out", tmp_path / "run"
+        command = (
+            "run",
+            server.url,
+            data,
+            "--eps=0.04",
+            "--max-queries=150",
+            "--out",
+            tmp_path / "run",
+        )
         server.fault = lambda request: sum(server.batches) > 4000 and fault(request)
         stopped = nattack(*command)
         assert (stopped.status, stopped.err.count("\n")) == (2, 1)
@@ -163,7 +175,9 @@ def test_verify_needs_only_the_headers_again(tmp_path, monkeypatch):
     with serving() as server:
         server.fault = lambda r: r.headers["Authorization"] != SECRETS[0] and r.reply(403)
         headers = {"Authorization": SECRETS[0]}
-        attack(ServedModel(server.url, 0.5, 0.2, headers=headers), FEW[0], **OPTIONS, run_dir=tmp_path)
+        attack(
+            ServedModel(server.url, 0.5, 0.2, headers=headers), FEW[0], **OPTIONS, run_dir=tmp_path
+        )
         assert nattack("verify", tmp_path, "--header-from=Authorization=TOKEN").status == 0
         assert verify_run(tmp_path, ServedModel(server.url, headers=headers)).ok
 
@@ -227,7 +241,14 @@ def test_transfer_sends_headers_to_one_host_only(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRETS[0])
     with serving() as server, serving() as other:
         attack(server.url, *FEW, **OPTIONS, run_dir=tmp_path / "run")
-        command = "transfer", tmp_path / "run", other.url, "--header-from=X-Key=TOKEN", "--out", tmp_path
+        command = (
+            "transfer",
+            tmp_path / "run",
+            other.url,
+            "--header-from=X-Key=TOKEN",
+            "--out",
+            tmp_path,
+        )
         assert nattack(*command).status == 0
         assert "several hosts" in nattack(*command, server.url).err
     assert not any(request.headers["X-Key"] for request in server.log)
@@ -257,7 +278,10 @@ def test_tls_is_verified(quiet, tmp_path, monkeypatch):
 
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    with serving(tls=context("127.0.0.1")) as server, serving(tls=context("other.test")) as misnamed:
+    with (
+        serving(tls=context("127.0.0.1")) as server,
+        serving(tls=context("other.test")) as misnamed,
+    ):
         with pytest.raises(InputError, match=r"not trusted.*SSL_CERT_FILE"):
             attack(server.url, *FEW)
         assert not server.log

@@ -136,7 +136,9 @@ def test_every_command_takes_a_url(tmp_path, monkeypatch):
             ("bench", server.url, "--batch-size=4", "--seconds=0.02"),
         ):
             assert (done := nattack(*command)).status == 0, done.err
-        found = json.loads(nattack("transfer", "run", server.url, model_file(tmp_path), "--json").out)
+        found = json.loads(
+            nattack("transfer", "run", server.url, model_file(tmp_path), "--json").out
+        )
         assert found["rates"] == [[1, 1, 1]]
         for command, words in (
             (("run", server.url, *search, "--gradients"), "only an ONNX file has gradients"),
