@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Never
 
 from nattack_core.adapters.data.masks import read_mask
-from nattack_core.adapters.data.pictures import Framing, Size
+from nattack_core.adapters.data.pictures import Size
 from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
@@ -68,8 +68,8 @@ def attack(
 
     By default, what survives on an ONNX file is then checked with gradients.
 
-    model: an ONNX file's path, an OnnxModel, or a callable from a float32 batch in [0, 1], in the
-        layout and array type of `images`, to scores.
+    model: an ONNX file, a model folder or an OnnxModel; a server's URL or a ServedModel; or a
+        callable from a float32 batch in [0, 1], in the layout and array type of `images`, to scores.
     images: NCHW, NHWC, NHW or one image, as uint8 or floats in [0, 1]; or a folder or a file.
     labels: the true classes; left out, those stored with the images, or the model's predictions.
     eps, norm: the radius in [0, 1] pixel units, or several; "linf" (8/255 unless given) or "l2".
@@ -97,7 +97,7 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
     images, run_dir = problem.images, request.run_dir
     window = None
     if request.mask is not None:
-        window = Window.of(read_mask(request.mask, images, Framing(request.resize, request.crop)))
+        window = Window.of(read_mask(request.mask, images, problem.framing))
     size = math.prod(images.layout.item)
     regions = Region.all_of(request.eps, request.norm, images.dtype, size, window)
     job = Job.of(request, problem, regions[0])

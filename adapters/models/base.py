@@ -100,6 +100,7 @@ class StoredModel(Protocol):
     title: str
     expression: str  # Python that names the model from inside the run's folder
     arguments: list[str] | None  # the same for the command line, if that can name it
+    access: list[str]  # the flags that `nattack verify` needs to reach it
     array_module: str  # the module whose arrays it takes
     preprocessing: str  # a sentence
     at_hand: bool  # whether `open` needs no argument

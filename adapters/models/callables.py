@@ -81,6 +81,7 @@ class StoredCallable:
         self._library = record.get("library", "numpy")
         self.array_module = _LIBRARIES[self._library]
         self.arguments: list[str] | None = None
+        self.access: list[str] = []
         self.at_hand, self._run = False, run
 
     def open(self, given: Any) -> Model:

@@ -17,7 +17,7 @@ from nattack_core.adapters.models.onnx_ports import Port, choose
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import Array, Device, to_host
 
-_SCORE_NAME = r"(logits?|probs?|probabilit(y|ies)|scores?|softmax|predictions?)(\.output)?"
+SCORE_NAME = r"(logits?|probs?|probabilit(y|ies)|scores?|softmax|predictions?)(\.output)?"
 _BEST_ONLY = {"TopK", "ReduceMax", "ReduceMin"}
 
 
@@ -131,7 +131,7 @@ def _likely_scores(graph: Graph, ports: list[Port]) -> list[Port]:
     ends = [graph.last_operator(port.name) for port in likely if graph.squashing(port.name)]
     sources = [graph.last_operator(node.input[0]) for node in ends if node is not None]
     likely = [port for port in likely if graph.last_operator(port.name) not in sources] or likely
-    return [port for port in likely if re.fullmatch(_SCORE_NAME, port.name, re.I)] or likely
+    return [port for port in likely if re.fullmatch(SCORE_NAME, port.name, re.I)] or likely
 
 
 def decided_tags(graph: Graph, readout: Readout) -> str | None:

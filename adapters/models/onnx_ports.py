@@ -15,7 +15,7 @@ from nattack_core.adapters.models.onnx_messages import messages
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 
-_IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
+IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
 _NUMPY_NAMES = {"undefined": "float32", "float": "float32", "double": "float64", "string": "object"}
 
 
@@ -127,7 +127,7 @@ def image_input(graph: Graph, name: str | None, constants: Mapping[str, Any]) ->
     large = [port for port in free if math.prod(a or 16 for a in (port.shape or ())[1:]) >= 16]
     spatial = [port for port in free if len(port.shape or ()) >= 3]
     image = choose(ports, spatial or large or free, name, "input", "the image")
-    if image.type not in _IMAGE_TYPES:
+    if image.type not in IMAGE_TYPES:
         raise InputError(f"the input {image} has an unusable type; export it as float32 or uint8")
     return image
 

@@ -22,6 +22,7 @@ class StoredOnnx:
         self.array_module, self.preprocessing = "numpy", preprocessing_in_words(settings)
         given = [f"--constant={k}={json.dumps(v)}" for k, v in settings.pop("constants").items()]
         self.arguments: list[str] | None = [relative, *as_flags(settings), *given]
+        self.access: list[str] = []
         places = run / relative, Path(self.title), run / Path(self.title).name
         self._path = next((place for place in places if place.is_file()), None)
         self.at_hand = self._path is not None

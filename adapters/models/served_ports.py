@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from nattack_core.adapters.models.onnx_outputs import _SCORE_NAME, Readout
-from nattack_core.adapters.models.onnx_ports import _IMAGE_TYPES, Port, choose
+from nattack_core.adapters.models.onnx_outputs import SCORE_NAME, Readout
+from nattack_core.adapters.models.onnx_ports import IMAGE_TYPES, Port, choose
 from nattack_core.adapters.models.served_protocol import TEXT
 from nattack_core.errors import InputError
 
@@ -20,7 +20,7 @@ def image_port(inputs: list[Port], name: str | None) -> Port:
         return Port(name or UNLISTED_INPUT, "float32", None)
     spatial = [port for port in inputs if len(port.shape or ()) >= 3]
     image = choose(inputs, spatial or inputs, name, "input", "the image")
-    if image.type not in _IMAGE_TYPES:
+    if image.type not in IMAGE_TYPES:
         raise InputError(
             f"the server's input {image} does not take pixels; serve the model with a float32 or "
             "uint8 tensor as its input"
@@ -34,7 +34,7 @@ def choose_readout(outputs: list[Port], name: str | None) -> Readout:
     whole = [port for port in outputs if port.type.startswith(("int", "uint", "bool"))]
     labels = [p for p in whole if not p.wide_axes and re.fullmatch(_LABEL_NAME, p.name, re.I)]
     likely = [port for port in real if len(port.wide_axes) <= 1]
-    likely = [port for port in likely if re.fullmatch(_SCORE_NAME, port.name, re.I)] or likely
+    likely = [port for port in likely if re.fullmatch(SCORE_NAME, port.name, re.I)] or likely
     if name is None and len(outputs) > 1:
         # Any other output that is no real number could be the model's decision, in another form.
         clear = len(labels) <= 1 and len(real) + len(labels) == len(outputs)

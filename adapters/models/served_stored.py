@@ -25,7 +25,7 @@ class StoredServed:
         variables = {name: re.sub(r"\W", "_", name.upper()) for name in self._headers}
         headers = [f"--header-from={name}={variable}" for name, variable in variables.items()]
         self.arguments: list[str] | None = [url, *as_flags(options), *headers]
-        self.access = ["--model=URL"] * (not self._complete) + headers  # what verify must be given
+        self.access = ["--model=URL"] * (not self._complete) + headers
         given = ", ".join(f"{name!r}: {variable}" for name, variable in variables.items())
         secrets = f", headers={{{given}}}" if given else ""
         self.expression = f"ServedModel({url!r}, {as_keywords(options)}{secrets})"

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from nattack_core.adapters.data.pictures import Framing
 from nattack_core.errors import InputError
-from nattack_core.kernels.device import CPU
+from nattack_core.kernels.device import CPU, HostArray
 from nattack_core.report import words
 from nattack_core.report.difference import Difference, Side
 from nattack_core.results.result import Result, Samples
@@ -19,8 +24,13 @@ from nattack_core.runs.storage.folder import Folder
 _PICTURES, _PICTURE_VALUES = 12, 2**21
 
 
-def diff_runs(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> Difference:
-    """Compare the finished runs in two directories. The difference is B's robust accuracy less A's."""
+def diff_runs(
+    a: str | os.PathLike[str], b: str | os.PathLike[str], *, eps: float | None = None
+) -> Difference:
+    """Compare the finished runs in two directories. The difference is B's robust accuracy less A's.
+
+    eps: the radius at which to compare runs that have several; by default, the largest they share.
+    """
     for run in (a, b):
         if not isinstance(run, str | os.PathLike):
             raise InputError(
@@ -39,12 +49,30 @@ def diff_runs(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> Differenc
             f"the runs in {a} and {b} cannot be paired, as {'; '.join(reasons)}; "
             "run both models on the same images and labels, within the same region"
         )
-    return Difference(
-        *(
-            _side(saved, *pair)
-            for saved, pair in zip(folders, (results, results[::-1]), strict=True)
-        )
-    )
+    shared = _shared_radii(*folders)
+    chosen = [radius for radius in shared if eps is None or _names(eps, radius, folders)]
+    if not chosen:
+        radii = ", ".join(map(words.radius, shared))
+        raise InputError(f"eps is {eps!r}; give a radius that both runs have: {radii}")
+    first, second = (_at(result, chosen[0]) for result in results)
+    others = tuple(radius for radius in shared if radius != chosen[0])
+    return Difference(_side(folders[0], first, second), _side(folders[1], second, first), others)
+
+
+def _shared_radii(a: Folder, b: Folder) -> list[float]:
+    """Return the radii in effect in both runs, the largest first."""
+    shared = set(a.setup.effective_eps) & set(b.setup.effective_eps)
+    return sorted(shared, reverse=True) if a.setup.norm == b.setup.norm else []
+
+
+def _names(eps: Any, radius: float, folders: Sequence[Folder]) -> bool:
+    """Say whether `eps` is this radius, as it was asked for or as it took effect."""
+    asked = [saved.setup.eps[saved.setup.effective_eps.index(radius)] for saved in folders]
+    return isinstance(eps, numbers.Real) and any(math.isclose(eps, e) for e in (radius, *asked))
+
+
+def _at(result: Result, radius: float) -> Result:
+    return next(each for each in (result, *result.smaller) if each.effective_eps == radius)
 
 
 def _mismatches(a: Folder, b: Folder, first: Result, second: Result) -> Iterator[str]:
@@ -53,16 +81,19 @@ def _mismatches(a: Folder, b: Folder, first: Result, second: Result) -> Iterator
     elif a.images.dtype != b.images.dtype:  # 8-bit images are searched on their grid alone
         yield f"their images are {a.images.dtype} and {b.images.dtype}"
     elif not _same_pixels(a, b):
-        framings = [saved.setup.images.get("framing") for saved in (a, b)]
+        framings = [Framing(**saved.setup.images.get("framing", {})) for saved in (a, b)]
         yield "their images differ" + ", as do the resize and crop" * (framings[0] != framings[1])
     elif first.labelled != second.labelled:
         yield "only one has labels"
     elif first.labelled and not _same_labels(first, second):
         yield "their labels differ"
-    regions = [f"{words.NORMS[r.norm]} {words.radius(r.effective_eps)}" for r in (first, second)]
-    if (first.norm, first.effective_eps) != (second.norm, second.effective_eps):
-        yield f"their regions are {regions[0]} and {regions[1]}"
-    if a.setup.sha256.get("mask") != b.setup.sha256.get("mask"):
+    if not _shared_radii(a, b):
+        regions = (
+            f"{words.NORMS[setup.norm]} {', '.join(map(words.radius, setup.effective_eps))}"
+            for setup in (a.setup, b.setup)
+        )
+        yield f"their regions are {' and '.join(regions)}"
+    if not _same_masks(a.mask, b.mask):
         yield "their masks differ"
 
 
@@ -73,6 +104,16 @@ def _same_pixels(a: Folder, b: Folder) -> bool:
     return all(
         np.array_equal(a.images.read(chunk, CPU), b.images.read(chunk, CPU))
         for chunk in a.images.chunks()
+    )
+
+
+def _same_masks(a: HostArray | None, b: HostArray | None) -> bool:
+    """One mask for all images may have been given once, or once for each."""
+    if a is None or b is None:
+        return a is b
+    return all(
+        np.array_equal(first, second)
+        for first, second in zip_longest(a, b, fillvalue=min(a, b, key=len)[0])
     )
 
 
@@ -87,10 +128,13 @@ def _same_labels(a: Result, b: Result) -> bool:
 
 
 def _side(saved: Folder, own: Result, other: Result) -> Side:
-    side = Side(Path(saved.path), saved.model.title, own, None)
+    setup = saved.setup
+    rule = {"reject_class": setup.reject_class, "threshold": setup.threshold}
+    side = Side(Path(saved.path), saved.model.title, own, rule, None)
     lost = side.lost_beside(other)
     most = np.clip(_PICTURE_VALUES // np.prod(saved.setup.layout.item), 1, _PICTURES)
     if not len(shown := lost[own.success[lost]][:most]):
         return side
-    samples = Samples(shown, saved.images.read(shown, CPU), saved.files.read(0, shown))
+    level = setup.eps.index(own.eps)
+    samples = Samples(shown, saved.images.read(shown, CPU), saved.files.read(level, shown))
     return dataclasses.replace(side, samples=samples)

@@ -61,7 +61,11 @@ _RADII = options.Parsed(
 )
 @options.as_json
 def run(as_json: bool, save_prior: Path | None, **arguments: Any) -> int:
-    """Attack MODEL, an ONNX file, on IMAGES: a folder, a picture, a .npy or a .npz file."""
+    """Attack MODEL on IMAGES.
+
+    MODEL is an ONNX file, a Hugging Face or timm folder, or the URL of a served model.
+    IMAGES is a folder, a picture, a .npy or a .npz file.
+    """
     request = Request(**arguments)
     if save_prior:
         _require_free_for_prior(save_prior, arguments["prior"], request.run_dir)

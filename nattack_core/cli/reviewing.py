@@ -71,14 +71,17 @@ def verify(
 @click.argument("run_a")
 @click.argument("run_b")
 @click.option("--fail-on-drop", is_flag=True, help="Exit with 1 if B is clearly weaker than A.")
+@click.option("--eps", type=options.NUMBER, help="The radius to compare, if the runs have several.")
 @click.option(
     "--out", "path", type=Path, default=".", metavar="DIR|FILE.html",
     help=f"The page, or the folder of {_DIFF_PAGE}.",
 )  # fmt: skip
 @options.as_json
-def diff(run_a: str, run_b: str, fail_on_drop: bool, path: Path, as_json: bool) -> int:
+def diff(
+    run_a: str, run_b: str, fail_on_drop: bool, eps: float | None, path: Path, as_json: bool
+) -> int:
     """Compare two runs on the same images, and say whether the model of RUN_B is weaker."""
-    found = diff_runs(run_a, run_b)
+    found = diff_runs(run_a, run_b, eps=eps)
     page = found.save_page(path if path.suffix.lower() == ".html" else path / _DIFF_PAGE)
     if as_json:
         click.echo(json.dumps({**found.summary(), "page": str(page)}))

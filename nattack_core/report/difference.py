@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, override
@@ -14,22 +13,11 @@ import numpy as np
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray
 from nattack_core.report import words
-from nattack_core.report.statistics import _Z
+from nattack_core.report.statistics import paired_interval
 from nattack_core.results.result import Result, Samples
-from nattack_core.results.status import STANDING, Status
+from nattack_core.results.status import STANDING, Finder, Status
 
 _MOST_NAMED = 8
-
-
-def paired_interval(a: HostArray, b: HostArray) -> tuple[float, float]:
-    """Return Bonett and Price's 95 % interval for the mean of `b` less that of `a`, both Boolean.
-
-    It is the Wald interval after one more pair is added to each of the two kinds that disagree.
-    """
-    total = len(a) + 2
-    gained, lost = (int((b & ~a).sum()) + 1) / total, (int((a & ~b).sum()) + 1) / total
-    reach = _Z * math.sqrt((gained + lost - (gained - lost) ** 2) / total)
-    return max(-1.0, gained - lost - reach), min(1.0, gained - lost + reach)
 
 
 @dataclass(frozen=True)
@@ -37,6 +25,7 @@ class Side:
     path: Path
     model: str
     result: Result
+    rule: Mapping[str, Any]  # the options that decide what counts as a wrong answer
     samples: Samples | None  # of the images that only this run broke
 
     @property
@@ -60,6 +49,14 @@ class Side:
         after = ", then gradients" * self.used_gradients
         return f"{result.strategy} with {result.max_queries:,} queries per image{after}"
 
+    def held_against(self, other: Side) -> HostArray:
+        """Return the images that would have held, had this run had only the other run's means."""
+        result = self.result
+        if other.used_gradients or not result.by_queries:
+            return self.held
+        beyond = (result.found_by == Finder.GRADIENTS) | (result.queries > other.result.max_queries)
+        return np.asarray(self.held | (result.success & beyond))
+
     def lost_beside(self, other: Result) -> HostArray:
         """Return the images that held in the other run, and not in this one."""
         return np.flatnonzero((other.status == Status.NOT_BROKEN) & ~self.held)
@@ -73,10 +70,11 @@ class Side:
 
 @dataclass(frozen=True, repr=False)
 class Difference:
-    """docs/diff.md describes each property."""
+    """docs/comparing.md describes each property."""
 
     a: Side
     b: Side
+    other_radii: tuple[float, ...] = ()  # at which both runs also have results
 
     @property
     def difference(self) -> float:
@@ -86,9 +84,9 @@ class Difference:
     def interval(self) -> tuple[float, float]:
         """Each end counts the inconclusive images in the way that moves it outwards."""
         a, b = self.a, self.b
-        return paired_interval(a.may_have_held, b.held)[0], paired_interval(
-            a.held, b.may_have_held
-        )[1]
+        low, _ = paired_interval(a.may_have_held, b.held)
+        _, high = paired_interval(a.held, b.may_have_held)
+        return low, high
 
     @property
     def dropped(self) -> bool:
@@ -105,20 +103,35 @@ class Difference:
     @property
     def undecided(self) -> str | None:
         """Say why a drop cannot be ruled out, if none is shown."""
-        if self.dropped or paired_interval(self.a.held, self.b.held)[1] >= 0:
+        a, b = self.a, self.b
+        if self.dropped:
             return None
-        count = self.b.result.count(Status.INCONCLUSIVE)
-        return (
-            f"B is clearly weaker only if its {count:,} inconclusive images count as lost; "
-            "B's report says why they are inconclusive"
-        )
+        if paired_interval(a.may_have_held, b.held)[1] < 0:
+            return (
+                "B is clearly weaker if the inconclusive images count against it; "
+                "each run's report says why they are inconclusive"
+            )
+        if paired_interval(a.held_against(b), b.held)[1] < 0:
+            return (
+                "B is clearly weaker if A is allowed only the queries that B had, and no gradients; "
+                "run both with the same --max-queries and --no-gradients"
+            )
+        if not (a.result.by_queries or b.used_gradients):
+            return "A met only gradients, and B only queries; run both with the same --strategy"
+        return None
 
     @property
     def notes(self) -> list[str]:
         """Return the reasons why the difference may not be that between the models."""
-        return list(self._notes())
+        return [*filter(None, [self.undecided]), *self._notes()]
 
     def _notes(self) -> Iterator[str]:
+        if self.other_radii:
+            radii = ", ".join(map(words.radius, self.other_radii))
+            yield f"both runs also have results at {radii}; compare those with --eps"
+        for name in ("reject_class", "threshold"):
+            if (first := self.a.rule[name]) != (second := self.b.rule[name]):
+                yield f"{name} is {first} in A and {second} in B"
         if self.a.search != self.b.search:
             yield (
                 f"the searches differ (A: {self.a.search}; B: {self.b.search}), "
@@ -137,9 +150,10 @@ class Difference:
         low, high = self.interval
         verdict = "B is weaker than A" if high < 0 else "B held more images than A"
         verdict = "These images show no clear difference" if low <= 0 <= high else verdict
+        verdict = "The comparison is undecided" if self.undecided else verdict
         result = self.a.result
         return (
-            f"{verdict} at {words.NORMS[result.norm]} {words.radius(result.effective_eps)}: the "
+            f"{verdict} at {words.extent(result)}: the "
             f"change in {words.share_name(result)} is {100 * self.difference:+.1f} points "
             f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})."
         )

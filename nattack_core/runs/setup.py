@@ -73,7 +73,7 @@ class Setup:
                 "item": list(images.layout.item),
                 "shape": list(images.shape),
                 "dtype": images.dtype.name,
-                "framing": _as_json({"resize": request.resize, "crop": request.crop}),
+                "framing": _as_json(vars(problem.framing)),
             },
             model={**problem.model.source.record(run), **_traits(problem.model)},
             returns=problem.model.reading.returns,

@@ -13,6 +13,7 @@ import numpy as np
 
 from nattack_core.adapters.data.arrays import adopt, converter_to
 from nattack_core.adapters.data.images import Images
+from nattack_core.adapters.models.base import ServerError
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import HostArray, NoGpuError, cores, device_of, gpu, to_host
@@ -94,20 +95,21 @@ class Shard:
 class Return:
     deliveries: list[Delivery] = dataclasses.field(default_factory=list)
     seconds: float = 0.0
-    turned_random: TurnedOutRandomError | None = None  # not raised, so that its queries are counted
+    # It is raised only after the deliveries, so that their results and their queries are kept.
+    stopped_by: TurnedOutRandomError | ServerError | None = None
 
     def hand_over(self, deliver: Deliver) -> None:
         for delivery in self.deliveries:
             deliver(delivery)
-        if self.turned_random:
-            raise self.turned_random
+        if self.stopped_by:
+            raise self.stopped_by
 
 
 def attack_shard(shared: SharedInputs, job: Job, shard: Shard) -> Return:
     """This runs on a worker. A job with a pilot runs only that."""
     model = shared.model(max(1, cores() // shard.threads.get(_worker().address, 1)))
     if model.traits.randomised and not shard.randomised:
-        return Return(turned_random=TurnedOutRandomError(shard.keys, shard.spent))
+        return Return(stopped_by=TurnedOutRandomError(shard.keys, shard.spent))
     if shard.randomised:
         model.treat_as_random()
     everyone = np.arange(len(shard.keys))
@@ -119,8 +121,8 @@ def attack_shard(shared: SharedInputs, job: Job, shard: Shard) -> Return:
     with problem.device.activate():
         try:
             run_here(problem, job, returned.deliveries.append)
-        except TurnedOutRandomError as error:
-            returned.turned_random = error
+        except (TurnedOutRandomError, ServerError) as error:
+            returned.stopped_by = error
         for findings in (delivery.findings for delivery in returned.deliveries):
             findings.examples = [(keys, to_host(rows)) for keys, rows in findings.examples]
     returned.seconds = time.perf_counter() - start

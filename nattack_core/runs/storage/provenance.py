@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from nattack_core.adapters.data.pictures import Framing
 from nattack_core.adapters.models.base import StoredModel
 from nattack_core.errors import as_flags, as_keywords
 from nattack_core.results.result import Result
@@ -34,16 +35,9 @@ def provenance(
 
 def inputs_in_words(setup: Setup, model: StoredModel) -> str:
     framing, (height, width) = setup.images.get("framing"), setup.layout.chw[1:]
-    steps = [
-        f"{step} {' × '.join(map(str, size)) if isinstance(size, list) else size}"
-        for step, size in zip(
-            ("resized to", "cropped to the central"), (framing or {}).values(), strict=False
-        )
-        if size is not None
-    ]
     framed = "This run did not record any resize or crop."
     if framing is not None:
-        framed = f"The images were {' and '.join(steps) or 'neither resized nor cropped'}."
+        framed = f"The images were {Framing(**framing).in_words}."
     return (
         f"{framed} {model.preprocessing} The saved examples are {height} × {width} pixels: feed them "
         "to the model with that preprocessing, and without resizing or cropping them again."
@@ -52,7 +46,7 @@ def inputs_in_words(setup: Setup, model: StoredModel) -> str:
 
 def verifying(model: StoredModel) -> str:
     if model.arguments is not None:
-        return "nattack verify ."
+        return shlex.join(["nattack", "verify", ".", *model.access])
     return f"from nattack_core import verify_run\nprint(verify_run('.', {model.expression}))"
 
 

@@ -35,6 +35,11 @@ def quiet():
     return attack(Linear(64), *FEW, **OPTIONS)
 
 
+@pytest.fixture(scope="module")
+def whole_run():
+    return attack(Linear(64), IMAGES, LABELS, **OPTIONS)
+
+
 def with_secrets(server):
     return f"http://me:{SECRETS[1]}@{server.host}/{SECRETS[3]}/v2/models/net?key={SECRETS[2]}"
 
@@ -83,7 +88,7 @@ def test_retry_after_is_obeyed():
     ],
 )
 def test_a_server_that_stays_down_stops_the_run_and_the_same_command_resumes_it(
-    tmp_path, fault, words
+    whole_run, tmp_path, fault, words
 ):
     np.savez(data := tmp_path / "all.npz", images=IMAGES, labels=LABELS)
     with serving() as server:
@@ -96,7 +101,9 @@ def test_a_server_that_stays_down_stops_the_run_and_the_same_command_resumes_it(
             "--out",
             tmp_path / "run",
         )
-        server.fault = lambda request: sum(server.batches) > 4000 and fault(request)
+        server.fault = lambda request: (
+            sum(server.batches) > whole_run.total_queries * 0.8 and fault(request)
+        )
         stopped = nattack(*command)
         assert (stopped.status, stopped.err.count("\n")) == (2, 1)
         assert words in stopped.err
@@ -107,7 +114,21 @@ def test_a_server_that_stays_down_stops_the_run_and_the_same_command_resumes_it(
         last = len(server.log) + 1
         server.fault = lambda request: request.number > last and fault(request)
         assert nattack("verify", tmp_path / "run").status == 2
-    assert_same_outcome(load_run(tmp_path / "run"), attack(Linear(64), IMAGES, LABELS, **OPTIONS))
+    assert_same_outcome(load_run(tmp_path / "run"), whole_run)
+
+
+def test_what_a_worker_finished_before_the_server_failed_is_saved(quiet, tmp_path):
+    from distributed import Client
+
+    options = {"processes": False, "n_workers": 1, "threads_per_worker": 1}
+    with serving() as server, Client(**options, dashboard_address=None) as client:
+        server.fault = lambda r: sum(server.batches) > quiet.total_queries / 2 and r.reply(401)
+        with pytest.raises(InputError, match="refuses access"):
+            attack(server.url, *FEW, **OPTIONS, run_dir=tmp_path, client=client)
+        assert 0 < len(saved_images(tmp_path)) < len(FEW[0])
+        server.fault = lambda request: False
+        resumed = attack(server.url, *FEW, **OPTIONS, run_dir=tmp_path, client=client)
+    assert_same_outcome(resumed, quiet)
 
 
 def test_an_address_where_nothing_listens_is_named():

@@ -1,0 +1,86 @@
+"""How closely a model folder, given with no flags, follows its library's own pipeline on real photos.
+
+Install the group `folders`, then run `python -m benchmarks.folders`. It downloads the models.
+"""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from PIL import Image
+
+from benchmarks.data import DATA
+from nattack_core import OnnxModel, attack
+from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
+
+MODELS = "microsoft/resnet-50", "google/vit-base-patch16-224", "timm/resnet18.a1_in1k"
+
+
+def library(name):
+    """Return the network, its preprocessing, its class for a picture, and its configs' names."""
+    if name.startswith("timm/"):
+        net = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+        return net, prepare, lambda photo: int(net(prepare(photo)[None]).argmax()), ["config.json"]
+    sys.modules["kernels"] = None  # transformers would take our folder for a library of that name
+    import transformers
+
+    pipeline = transformers.pipeline("image-classification", name, device="cpu")
+    return (
+        pipeline.model,
+        lambda photo: pipeline.preprocess(photo)["pixel_values"][0],
+        lambda photo: int(pipeline.forward(pipeline.preprocess(photo)).logits.argmax()),
+        ["config.json", "preprocessor_config.json"],
+    )
+
+
+def reshaped_photos(folder):
+    """The shared photos are square, so each is cut to its own shape to test the resize and crop."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, path in enumerate(sorted((DATA / "imagenet").glob("*.png"))):
+        photo = Image.open(path).convert("RGB")
+        size = [photo.width, photo.height]
+        size[number % 2] -= number
+        photo.crop((0, 0, *size)).save(folder / path.name)
+    return [Image.open(path) for path in sorted(folder.iterdir())]
+
+
+def measure(name, work):
+    photos, folder = reshaped_photos(work / "photos"), work / name.replace("/", "--")
+    net, prepare, classify, configs = library(name)
+    if not (folder / "model.onnx").exists():
+        folder.mkdir(exist_ok=True)
+        for config in configs:
+            shutil.copyfile(hf_hub_download(name, config), folder / config)
+        torch.onnx.export(
+            net, (torch.zeros(2, 3, 224, 224),), folder / "model.onnx",
+            dynamic_shapes=({0: "batch"},), verbose=False,
+        )  # fmt: skip
+    with torch.no_grad():
+        theirs = np.array([classify(photo) for photo in photos])
+    model = OnnxModel(folder)
+    ours = attack(model, work / "photos", max_queries=1, gradients=False, device="cpu").labels
+    images = build_problem(Request(model, work / "photos", device="cpu")).images
+    fed = np.stack([prepare(photo).permute(1, 2, 0).numpy() for photo in photos])
+    levels = (fed * model.feed.std + model.feed.mean) * 255 / model.feed.scale
+    gaps = np.abs(images.fetch(np.arange(len(photos))) - levels)
+    print(
+        f"{name}: the same class for {(ours == theirs).sum()} of {len(photos)} photos; "
+        f"{(gaps > 0.5).mean():.2%} of the values differ, by at most {gaps.max():.0f} of 255",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--work", type=Path, default="build/folders", help="keeps the exports")
+    arguments = parser.parse_args()
+    for name in arguments.models:
+        measure(name, arguments.work)
