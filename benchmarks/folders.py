@@ -4,6 +4,9 @@ Install the group `folders`, then run `python -m benchmarks.folders`. It downloa
 """
 
 import argparse
+import importlib
+import itertools
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -15,11 +18,33 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from benchmarks.data import DATA
-from nattack_core import OnnxModel, attack
+from nattack_core import InputError, OnnxModel, attack
+from nattack_core.adapters.models.folder_transformers import DEFAULTS, TransformersPipeline
 from nattack_core.querying.problem import build_problem
 from nattack_core.request import Request
 
 MODELS = "microsoft/resnet-50", "google/vit-base-patch16-224", "timm/resnet18.a1_in1k"
+SETTINGS = (
+    {},
+    {"size": 241, "resample": 1},
+    {"size": {"shortest_edge": 241}, "crop_pct": 0.95},
+    {"size": {"height": 250, "width": 233}, "resample": 3},
+    {"do_center_crop": True, "crop_size": {"height": 201, "width": 180}},
+    {"do_center_crop": False, "do_rescale": False, "image_mean": [9, 8, 7], "image_std": [2, 3, 4]},
+    {
+        "do_resize": False,
+        "do_normalize": False,
+        "rescale_factor": 1 / 127.5,
+        "rescale_offset": True,
+    },
+    {"do_normalize": True, "image_mean": 0.3, "image_std": 0.2, "do_flip_channel_order": False},
+)
+
+
+def transformers():
+    """It would take our folder `kernels` for its own library of that name, which is optional."""
+    sys.modules["kernels"], os.environ["USE_HUB_KERNELS"] = None, "NO"
+    return importlib.import_module("transformers")
 
 
 def library(name):
@@ -28,10 +53,7 @@ def library(name):
         net = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
         prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
         return net, prepare, lambda photo: int(net(prepare(photo)[None]).argmax()), ["config.json"]
-    sys.modules["kernels"] = None  # transformers would take our folder for a library of that name
-    import transformers
-
-    pipeline = transformers.pipeline("image-classification", name, device="cpu")
+    pipeline = transformers().pipeline("image-classification", name, device="cpu")
     return (
         pipeline.model,
         lambda photo: pipeline.preprocess(photo)["pixel_values"][0],
@@ -51,6 +73,10 @@ def reshaped_photos(folder):
     return [Image.open(path) for path in sorted(folder.iterdir())]
 
 
+def levels_of(fed, feed):
+    return (fed * feed.std + feed.mean) * 255 / feed.scale
+
+
 def measure(name, work):
     photos, folder = reshaped_photos(work / "photos"), work / name.replace("/", "--")
     net, prepare, classify, configs = library(name)
@@ -68,7 +94,7 @@ def measure(name, work):
     ours = attack(model, work / "photos", max_queries=1, gradients=False, device="cpu").labels
     images = build_problem(Request(model, work / "photos", device="cpu")).images
     fed = np.stack([prepare(photo).permute(1, 2, 0).numpy() for photo in photos])
-    levels = (fed * model.feed.std + model.feed.mean) * 255 / model.feed.scale
+    levels = levels_of(fed, model.feed)
     gaps = np.abs(images.fetch(np.arange(len(photos))) - levels)
     print(
         f"{name}: the same class for {(ours == theirs).sum()} of {len(photos)} photos; "
@@ -77,10 +103,34 @@ def measure(name, work):
     )
 
 
+def measure_processors():
+    """Compare each known processor of transformers, under its defaults and under other settings."""
+    photo = Image.open(min((DATA / "imagenet").glob("*.png"))).crop((0, 0, 299, 262))
+    worst, compared = 0.0, 0
+    for kind, settings in itertools.product(DEFAULTS, SETTINGS):
+        ours = TransformersPipeline(
+            {"image_processor_type": f"{kind}ImageProcessor", **settings}, None
+        )
+        try:
+            feed, framing = ours.feed(), ours.framing(())
+        except InputError:
+            continue
+        processor = getattr(transformers(), f"{kind}ImageProcessorPil")(**settings)
+        theirs = processor(photo, return_tensors="np")["pixel_values"][0].transpose(1, 2, 0)
+        pixels = np.asarray(framing.apply(photo))[..., :: -1 if feed.reverse_channels else 1]
+        same_size = pixels.shape == theirs.shape
+        gap = np.abs(levels_of(theirs, feed) - pixels).max() if same_size else np.inf
+        if gap > 0.5:
+            print(f"{kind} with {settings} differs by {gap:.0f} of 255")
+        worst, compared = max(worst, gap), compared + 1
+    print(f"{compared} configs of {len(DEFAULTS)} processors differ by at most {worst:.0f} of 255")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--work", type=Path, default="build/folders", help="keeps the exports")
     arguments = parser.parse_args()
+    measure_processors()
     for name in arguments.models:
         measure(name, arguments.work)

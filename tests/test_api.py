@@ -100,6 +100,7 @@ def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
 
 def test_importing_the_package_loads_no_heavy_library():
     heavy = {"onnx", "onnxruntime", "cupy", "scipy", "PIL", "tqdm", "click", "matplotlib", "torch"}
+    heavy |= {"urllib3", "orjson"}
     code = f"import sys, nattack_core; sys.exit(str({heavy} & set(sys.modules)))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True).stderr.strip() == b"set()"

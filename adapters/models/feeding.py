@@ -59,6 +59,13 @@ def numbers(name: str, given: Any, *, positive: bool, most: int = 1024) -> tuple
     return tuple(values.tolist())
 
 
+def crop_share(given: Any) -> float:
+    """Check a config's `crop_pct`, the share of the resized picture's side that the crop keeps."""
+    if type(given) not in (int, float) or not 0 < given <= 1:
+        raise InputError(f"crop_pct is {given!r}, and only a number up to 1 is supported")
+    return float(given)
+
+
 @dataclass(frozen=True)
 class ImageInput:
     """This is the input that takes the image, with its preprocessing."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nattack_core.adapters.data.pictures import Framing
-from nattack_core.adapters.models.feeding import IMAGENET, read_feed
+from nattack_core.adapters.models.feeding import IMAGENET, crop_share, read_feed
 from nattack_core.errors import InputError
 from nattack_core.kernels.project import Feed
 
@@ -31,8 +31,7 @@ class TimmPipeline:
         size, share = config["input_size"], config["crop_pct"]
         if list(sides[1:]) == config.get("test_input_size"):  # it was exported at that size
             size, share = config["test_input_size"], config.get("test_crop_pct", share)
-        if not 0 < share <= 1:
-            raise InputError(f"crop_pct is {share!r}, which needs padding")
+        share = crop_share(share)
         if config.get("crop_border_pixels"):
             raise InputError("crop_border_pixels is set, which is not supported")
         _, height, width = size

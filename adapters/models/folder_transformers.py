@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nattack_core.adapters.data.pictures import Framing, Size
-from nattack_core.adapters.models.feeding import IMAGENET, numbers
+from nattack_core.adapters.models.feeding import IMAGENET, crop_share, numbers
 from nattack_core.errors import InputError
 from nattack_core.kernels.project import Feed
 
@@ -18,6 +18,7 @@ _KNOWN_STEPS = {
     "do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_flip_channel_order",
     "do_convert_rgb", "do_reduce_labels",
 }  # fmt: skip
+_SWITCHES = "default_to_square", "include_top", "rescale_offset"
 _COMMON = {
     "do_resize": True, "size": 224, "default_to_square": True, "resample": 3,
     "do_center_crop": False, "crop_size": 224, "do_rescale": True, "rescale_factor": 1 / 255,
@@ -66,6 +67,11 @@ class TransformersPipeline:
     def _settings(self) -> tuple[str, dict[str, Any]]:
         """Return the kind of processor, and its config with the defaults filled in."""
         config = {key: value for key, value in self._config.items() if value is not None}
+        if any(re.search("Image|Feature", name) for name in config.get("auto_map", ())):
+            raise InputError("auto_map names the model's own code, which is never run")
+        for name, value in config.items():
+            if (name.startswith("do_") or name in _SWITCHES) and value not in (True, False):
+                raise InputError(f"{name} is {value!r}, and must be true or false")
         key = next(
             (k for k in ("image_processor_type", "feature_extractor_type") if k in config), None
         )
@@ -108,7 +114,7 @@ class TransformersPipeline:
                 f"resample is {config['resample']!r}, which is none of Pillow's filters"
             )
         resize, crop = _resized(kind, config) if config["do_resize"] else (None, None)
-        if config["do_center_crop"]:
+        if config["do_center_crop"] and kind != "Segformer":  # which ignores it
             crop = _size("crop_size", config["crop_size"], square=True)
             if resize and (np.array(crop) > resize).any():
                 raise InputError(f"crop_size is {config['crop_size']}, which needs padding")
@@ -135,9 +141,7 @@ def _size(key: str, value: Any, square: bool) -> Size:
 def _resized(kind: str, config: Mapping[str, Any]) -> tuple[Size, Size | None]:
     """Return the resize, and the crop that some processors make part of it."""
     size = _size("size", config["size"], config["default_to_square"])
-    share = config["crop_pct"] if kind in ("ConvNext", "PoolFormer") else 1
-    if not 0 < share <= 1:
-        raise InputError(f"crop_pct is {share!r}, which needs padding")
+    share = crop_share(config["crop_pct"]) if kind in ("ConvNext", "PoolFormer") else 1
     if isinstance(size, tuple):
         if kind == "ConvNext":
             raise InputError(

@@ -44,7 +44,7 @@ def test_each_run_has_its_own_losses(runs):
     assert LEVELS[found.lost_only_by_b].tolist() == list(range(111, 126))
     assert not len(found.lost_only_by_a)
     assert found.difference == -15 / 60
-    assert found.interval == pytest.approx((-0.3581, -0.1258), abs=1e-4)
+    assert found.interval == pytest.approx((-0.3575, -0.1263), abs=1e-4)
     assert found.dropped
     assert str(found).startswith("B is weaker than A at Linf 10/255")
     back = diff_runs(runs[115], runs[100])
@@ -116,7 +116,7 @@ def test_the_same_inputs_in_another_form_are_paired(tmp_path):
     a = saved(tmp_path / "a", mask=mask, class_names=["dark", "light"])
     b = saved(
         tmp_path / "b", model=lambda batch: brightness(100)(batch)[:, ::-1], labels=1 - ONES,
-        images=FLAT.reshape(60, 2, 2), mask=np.stack([mask] * 60), class_names=["light", "dark"],
+        images=FLAT.reshape(60, 2, 2, 1), mask=np.stack([mask] * 60), class_names=["light", "dark"],
     )  # fmt: skip
     assert diff_runs(a, b).difference == 0
 

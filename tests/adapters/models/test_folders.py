@@ -12,6 +12,7 @@ from benchmarks.graphs import linear_graph, node, weights
 from nattack_core import InputError, OnnxModel, attack, load_run, verify_run
 from nattack_core.adapters.data.pictures import Framing
 from nattack_core.adapters.models.folders import FolderConfig
+from tests.support.cluster import quick_cluster
 from tests.support.command import nattack
 from tests.support.models import assert_same_outcome, pictures
 
@@ -95,11 +96,9 @@ def test_a_folder_needs_no_flags(photos, tmp_path, monkeypatch, config, processo
 
 
 def test_a_run_on_a_folder_resumes_on_workers(photos, tmp_path):
-    from distributed import Client
-
     folder, run = model_folder(tmp_path / "net"), tmp_path / "run"
     attack(folder, photos, max_queries=3, gradients=False, run_dir=run)
-    with Client(processes=False, n_workers=1, dashboard_address=None) as client:
+    with quick_cluster() as client:
         resumed = attack(folder, photos, **QUICK, run_dir=run, client=client)
     assert_same_outcome(resumed, attack(folder, photos, **QUICK))
     model_folder(folder, processor=PROCESSOR | {"image_std": 0.5}, files=())

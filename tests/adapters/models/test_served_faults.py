@@ -15,6 +15,7 @@ import trustme
 
 from nattack_core import InputError, OnnxModel, ServedModel, attack, load_run, verify_run
 from nattack_core.adapters.models import served_http
+from tests.support.cluster import quick_cluster
 from tests.support.command import nattack
 from tests.support.models import Linear, assert_same_outcome
 from tests.support.runs import IMAGES, LABELS, OPTIONS, contents, saved_images
@@ -118,10 +119,7 @@ def test_a_server_that_stays_down_stops_the_run_and_the_same_command_resumes_it(
 
 
 def test_what_a_worker_finished_before_the_server_failed_is_saved(quiet, tmp_path):
-    from distributed import Client
-
-    options = {"processes": False, "n_workers": 1, "threads_per_worker": 1}
-    with serving() as server, Client(**options, dashboard_address=None) as client:
+    with serving() as server, quick_cluster() as client:
         server.fault = lambda r: sum(server.batches) > quiet.total_queries / 2 and r.reply(401)
         with pytest.raises(InputError, match="refuses access"):
             attack(server.url, *FEW, **OPTIONS, run_dir=tmp_path, client=client)

@@ -166,7 +166,7 @@ def test_kserve_gives_the_results_of_the_file(tmp_path):
     path = model_file(tmp_path)
     expected = attack(OnnxModel(path, threads=1), *FEW, **OPTIONS, gradients=False)
     bare = {"name": "bare", "path": path, "listed": False, "most_rows": 6}
-    with kserve({"name": "listed", "path": path}, bare) as port:
+    with kserve({"name": "listed", "path": path}, bare) as (port, _):
         for name, most_rows in (("listed", None), ("bare", 6)):
             model = ServedModel(f"http://127.0.0.1:{port}/v2/models/{name}")
             result = attack(model, *FEW, **OPTIONS, run_dir=tmp_path / name)
