@@ -1,6 +1,6 @@
 """How closely a model folder, given with no flags, follows its library's own pipeline on real photos.
 
-Install the group `folders`, then run `python -m benchmarks.folders`. It downloads the models.
+Install the `bench` extra, then run `python -m benchmarks.folders`. It downloads the models.
 """
 
 import argparse

@@ -27,7 +27,7 @@ CASES = {
 
 @contextlib.contextmanager
 def kserve(*models):
-    """Start KServe on loopback, and give its port and process id. Each model is a dict for kserve_server.py."""
+    """Serve models, as kserve_server.py takes them, on loopback. Give the port and process id."""
     script = Path(__file__).with_name("kserve_server.py")
     command = [KSERVE_PYTHON, "-I", script, *(json.dumps(m, default=str) for m in models)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
