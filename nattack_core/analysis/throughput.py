@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nattack_core.adapters.data.images import to_pixels
-from nattack_core.adapters.models.onnx_model import OnnxModel
+from nattack_core.adapters.models.kinds import TensorModel
 from nattack_core.analysis.check import stand_in_images
 from nattack_core.api import attack
 from nattack_core.engine.confirmation import name_own_labels
@@ -41,7 +41,7 @@ def own_labels(model: Any, images: HostArray, device: str) -> HostArray:
 
 
 def measure(
-    model: OnnxModel,
+    model: TensorModel,
     batch_size: int | None = None,
     *,
     strategy: str = "auto",
