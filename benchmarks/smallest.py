@@ -7,6 +7,7 @@ It needs the reference data. The part `fmn` also needs the bench extra.
 
 import argparse
 import dataclasses
+import functools
 import json
 
 import numpy as np
@@ -16,10 +17,15 @@ from benchmarks.gradients import clocked, converted, search, shared_case, surviv
 from benchmarks.timing import print_table
 
 
+@functools.cache
 def tasks(count):
+    """Return each task with its run of the gradient search, and that run's seconds."""
+    found = []
     for name, spec in json.loads((DATA / "gradient_reference.json").read_text()).items():
         rows = spec["rows"][:count]
-        yield name, shared_case(spec["model"], spec["data"], rows, spec["eps"], 1, spec["norm"])
+        case = shared_case(spec["model"], spec["data"], rows, spec["eps"], 1, spec["norm"])
+        found.append((name, case, *clocked(smallest, case, strategy="gradient")))
+    return found
 
 
 def smallest(case, **options):
@@ -28,8 +34,8 @@ def smallest(case, **options):
 
 def curves(count):
     """Compare the survivors at half, once and twice each task's radius."""
-    for name, case in tasks(count):
-        result, pairs = smallest(case, strategy="gradient"), []
+    for name, case, result, _ in tasks(count):
+        pairs = []
         for eps in (case.eps / 2, case.eps, 2 * case.eps):
             fixed = search(dataclasses.replace(case, eps=eps), strategy="gradient")
             pairs.append(f"{round(result.accuracy_at(eps) * len(case.labels))}/{survivors(fixed)}")
@@ -41,8 +47,7 @@ def fmn(count):
     import torch
 
     torch.set_num_threads(1)
-    for name, case in tasks(count):
-        ours, seconds = clocked(smallest, case, strategy="gradient")
+    for name, case, ours, seconds in tasks(count):
         kind = {"linf": foolbox.attacks.LInfFMNAttack, "l2": foolbox.attacks.L2FMNAttack}[case.norm]
         network = foolbox.PyTorchModel(converted(case.model.path), (0, 1), "cpu")
         images = torch.tensor(case.floats()).permute(0, 3, 1, 2).contiguous()
@@ -57,8 +62,8 @@ def fmn(count):
 
 def queries(count):
     """Show how much of the gradients' result the queries alone reach."""
-    for name, case in tasks(count):
-        best = smallest(case, strategy="gradient").median_distance
+    for name, case, ours, _ in tasks(count):
+        best = ours.median_distance
         found = smallest(case, gradients=False, trust_preprocessing=True).median_distance
         yield f"{name}: median from 1,000 queries, over gradients'", f"{found / best:.2f}", ""
 
