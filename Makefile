@@ -19,7 +19,7 @@ demo: $(VENV)/.base
 	$(BIN)/nattack demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
 # mypy and import-linter see kernels/ and adapters/ only where they are installed: inside the package.
 lint: $(VENV)/.dev

@@ -152,7 +152,8 @@ def _require_sound_classes(problem: Problem, request: Request) -> None:
     if not (goal.labelled or goal.names_labels_late):
         name_own_labels(problem)
     if len(same := goal.unreachable(problem.keys)):
+        image = int(same[0])
         raise InputError(
-            f"the target of image {same[0]} equals its label, "
-            f"{goal.classes.numbers[goal.labels[same[0]]]}; give each image another class"
+            f"the target of image {image} equals its label, "
+            f"{goal.to_numbers(goal.labels)[image]}; give each image another class"
         )

@@ -129,11 +129,11 @@ def _only_open(findings: Findings, status: HostArray, to_beat: HostArray) -> Fin
 
     An example is kept only if its distance is under its image's entry in `to_beat`.
     """
-    records = findings.records[status[findings.records["image"]] == OPEN]
-    wanted = (records["status"] == Status.BROKEN) & (
-        records["distance"] < to_beat[records["image"]]
-    )
-    broken, examples = set(records["image"][wanted].tolist()), []
+    images: HostArray = findings.records["image"]
+    is_open: HostArray = status[images] == OPEN
+    records, images = findings.records[is_open], images[is_open]
+    wanted = (records["status"] == Status.BROKEN) & (records["distance"] < to_beat[images])
+    broken, examples = set(images[wanted].tolist()), []
     for images, rows in findings.examples:
         if len(kept := [at for at, image in enumerate(images.tolist()) if image in broken]):
             examples.append((images[kept], rows if len(kept) == len(images) else rows[kept]))

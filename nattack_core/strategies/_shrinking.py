@@ -154,12 +154,12 @@ class Shrinking(Strategy[ShrinkingState]):
             won, np.minimum(state.failed_at[which], _LEAST_SHRINKING**2 * radius), radius
         )
         state.failed_at[which] = low
-        between = np.sqrt(low * np.minimum(high, 1)).clip(
-            _SHRINKING * high, _LEAST_SHRINKING * high
-        )
-        chosen = np.where(np.isinf(high), np.minimum(_GROWTH * radius, 1), between)
+        between: HostArray = (low * high.clip(max=1)) ** 0.5
+        between = between.clip(_SHRINKING * high, _LEAST_SHRINKING * high)
+        chosen: HostArray = np.where(np.isinf(high), (_GROWTH * radius).clip(max=1), between)
         if task.region.grid and task.region.norm == "linf":
-            chosen = np.maximum(np.minimum(np.rint(chosen * 255), np.rint(high * 255) - 1), 1) / 255
+            levels: HostArray = (chosen * 255).round().clip(max=(high * 255).round() - 1)
+            chosen = levels.clip(min=1) / 255
         state.radius[which] = chosen
         return np.asarray(which[chosen != radius])
 

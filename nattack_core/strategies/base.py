@@ -208,7 +208,8 @@ class Strategy[State](ABC):
 
 def growing(asked: HostArray, least: int, per: int = 32, most: int = 128) -> HostArray:
     """Return a power of two near one row per `per` spent, so that long searches fill a batch."""
-    return np.asarray(1 << np.log2(np.minimum(np.maximum(asked // per, least), most)).astype(int))
+    rows: HostArray = (asked // per).clip(least, most)
+    return np.asarray(1 << np.log2(rows).astype(int))
 
 
 def pick(odds: HostArray, chance: HostArray) -> HostArray:
