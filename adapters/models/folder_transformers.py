@@ -134,7 +134,7 @@ def _size(key: str, value: Any, square: bool) -> Size:
     if isinstance(value, list) and list(map(type, value)) == [int, int]:
         return value[0], value[1]
     raise InputError(
-        f"{key} is {value!r}, and only shortest_edge, or height and width, is supported"
+        f"{key} is {value!r}, and must be a whole number, shortest_edge, or height and width"
     )
 
 

@@ -44,6 +44,11 @@ def onnx_file(path: Path) -> Path:
     return files[0]
 
 
+def _number(text: str) -> float:
+    """A size that was written as 224.0 is a whole number."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
 class FolderConfig:
     """These are the configs beside a file. Each setting is read only when the user leaves it out."""
 
@@ -56,11 +61,11 @@ class FolderConfig:
     def _load(self, name: str) -> tuple[Path, dict[str, Any]]:
         path = next((place / name for place in self._places if (place / name).is_file()), None)
         try:
-            content = json.loads(path.read_bytes()) if path else {}
+            content = json.loads(path.read_bytes(), parse_float=_number) if path else {}
             if not isinstance(content, dict):
                 raise ValueError("it holds no JSON object")
         except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"cannot read {path} ({one_line(error)}); restore the file") from error
+            raise InputError(f"cannot read {path} ({one_line(error)}); correct the file") from error
         return path or self.folder / name, content
 
     @functools.cached_property

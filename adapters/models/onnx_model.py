@@ -8,7 +8,7 @@ import hashlib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, override
+from typing import TYPE_CHECKING, Any, override
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from nattack_core.adapters.runtime import runtime
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, Device, HostArray
 from nattack_core.kernels.project import Feed
+
+if TYPE_CHECKING:
+    from nattack_core.adapters.models.onnx_ports import Fit
 
 
 class OnnxModel:
@@ -157,10 +160,20 @@ class OnnxModel:
                 return config.folder, feed
         return None
 
+    def _fit(self, layout: Layout) -> Fit:
+        try:
+            return self._image.fit(layout)
+        except InputError as error:
+            if self.config or not (configured := self._configured()):
+                raise
+            raise InputError(
+                f"{error}, or give the folder {configured[0]} as the model, to use its configs"
+            ) from None
+
     def connect(self, images: Images, device: Device) -> Connection:
         from nattack_core.adapters.models.onnx_endpoints import OnnxEndpoints
 
-        fit, graph, readout = self._image.fit(images.layout), self._file.graph, self._file.readout
+        fit, graph, readout = self._fit(images.layout), self._file.graph, self._file.readout
         endpoints = OnnxEndpoints(self._file, fit, device)
 
         def backward(rebatch: bool) -> Backward:

@@ -131,7 +131,7 @@ def test_a_folder_without_one_clear_file_is_refused(tmp_path, files, words):
 @pytest.mark.parametrize(
     ("processor", "expected"),
     [
-        ({"size": 224}, Framing((224, 224), None, "bilinear", "floor")),
+        ({"size": 224.0}, Framing((224, 224), None, "bilinear", "floor")),
         (
             {"image_processor_type": "ConvNextImageProcessorFast"},
             Framing((384, 384), None, "bicubic", "floor"),
@@ -224,6 +224,8 @@ def test_the_config_beside_a_bare_file_is_tried_first(tmp_path):
     labels = attack(folder, images, **QUICK).labels
     with pytest.raises(InputError, match=r"mean=0.7,0.5,0.2.*which the config in the folder"):
         attack(folder / "model.onnx", images, labels, **QUICK)
+    with pytest.raises(InputError, match=r"has shape.*or give the folder"):
+        attack(folder / "model.onnx", PHOTOS, **QUICK)
 
 
 def test_check_shows_what_the_configs_said(photos, tmp_path):

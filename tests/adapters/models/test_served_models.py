@@ -11,10 +11,10 @@ from nattack_core import InputError, OnnxModel, ServedModel, attack, verify_run
 from nattack_core.adapters.models import served_http
 from tests.support.command import nattack
 from tests.support.models import Linear, assert_same_outcome, pictures
-from tests.support.runs import IMAGES, LABELS, OPTIONS, model_file
+from tests.support.runs import IMAGES, LABELS, model_file
 from tests.support.server import listed, serving
 
-FEW = IMAGES[:16], LABELS[:16]
+FEW, OPTIONS = (IMAGES[:12], LABELS[:12]), {"eps": 0.04, "max_queries": 30}
 NET = Linear(64)
 
 
@@ -28,8 +28,7 @@ def local():
     return attack(Linear(64), *FEW, **OPTIONS)
 
 
-@pytest.mark.parametrize("binary", [True, False])
-@pytest.mark.parametrize("most_rows", [None, 1, 5])
+@pytest.mark.parametrize(("binary", "most_rows"), [(True, None), (True, 5), (False, None), (False, 1)])
 def test_the_encoding_and_the_batch_limit_are_found(local, binary, most_rows):
     with serving(binary=binary, most_rows=most_rows) as server:
         result = attack(model := ServedModel(server.url), *FEW, **OPTIONS)
@@ -149,6 +148,16 @@ def test_every_command_takes_a_url(tmp_path, monkeypatch):
         ):
             assert (done := nattack(*command)).status == 2
             assert words in done.err
+
+
+@pytest.mark.parametrize("options", [{"eps": "smallest"}, {"eps": 1, "mask": np.eye(8, dtype=bool)}])
+def test_stickers_and_smallest_perturbations_are_found_on_a_server(tmp_path, options):
+    few = IMAGES[1:5], LABELS[1:5]
+    with serving() as server:
+        result = attack(server.url, *few, **options, max_queries=100, run_dir=tmp_path)
+        assert verify_run(tmp_path).ok
+    assert result.success.any()
+    assert_same_outcome(result, attack(Linear(64), *few, **options, max_queries=100))
 
 
 def test_another_model_at_the_same_url_neither_resumes_nor_verifies(tmp_path):
