@@ -33,7 +33,7 @@ def is_url(given: Any) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Return a message with each HTTP URL in it cut down to what may be shown."""
+    """Return a message with each URL in it, even a mistyped one, cut down to what may be shown."""
 
     def shown(found: re.Match[str]) -> str:
         if HIDDEN in (url := found[0]) or not re.search(r"[@?#]|//[^/]+/.+/v2/models/", url):
@@ -43,7 +43,7 @@ def without_secrets(text: str) -> str:
         except InputError:
             return HIDDEN
 
-    return re.sub(r"(?i)https?:/\S+", shown, text)
+    return re.sub(r"[\w+.-]{2,}:/\S+|[^\s'(]*/v2/models/\S+", shown, text)
 
 
 class Address:

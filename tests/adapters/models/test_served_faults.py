@@ -238,6 +238,7 @@ def test_a_mistyped_url_is_refused_unquoted(url):
             use(url.format(SECRETS[1]))
         assert_no_secret(str(caught.value))
         assert caught.value.__context__ is None
+    assert_no_secret(nattack("report", "run", url.format(SECRETS[1])).err)
 
 
 def test_a_header_cannot_hold_a_second_line():
