@@ -28,7 +28,9 @@ def local():
     return attack(Linear(64), *FEW, **OPTIONS)
 
 
-@pytest.mark.parametrize(("binary", "most_rows"), [(True, None), (True, 5), (False, None), (False, 1)])
+@pytest.mark.parametrize(
+    ("binary", "most_rows"), [(True, None), (True, 5), (False, None), (False, 1)]
+)
 def test_the_encoding_and_the_batch_limit_are_found(local, binary, most_rows):
     with serving(binary=binary, most_rows=most_rows) as server:
         result = attack(model := ServedModel(server.url), *FEW, **OPTIONS)
@@ -150,7 +152,9 @@ def test_every_command_takes_a_url(tmp_path, monkeypatch):
             assert words in done.err
 
 
-@pytest.mark.parametrize("options", [{"eps": "smallest"}, {"eps": 1, "mask": np.eye(8, dtype=bool)}])
+@pytest.mark.parametrize(
+    "options", [{"eps": "smallest"}, {"eps": 1, "mask": np.eye(8, dtype=bool)}]
+)
 def test_stickers_and_smallest_perturbations_are_found_on_a_server(tmp_path, options):
     few = IMAGES[1:5], LABELS[1:5]
     with serving() as server:
