@@ -8,6 +8,7 @@ It needs the reference data. The parts `tasks` and `wild` also need the bench ex
 import argparse
 import dataclasses
 import json
+import os
 import tempfile
 import time
 
@@ -17,8 +18,10 @@ import onnx
 from benchmarks import cases
 from benchmarks.data import DATA, data_set, model_path, vnncomp_outcomes
 from benchmarks.efficiency import geometric_mean
-from benchmarks.timing import print_table, timed
+from benchmarks.timing import command, print_table, timed
 from nattack_core import OnnxModel, attack
+from nattack_core.querying.problem import build_problem
+from nattack_core.request import Request
 
 
 def search(case, *, uint8=False, **options):
@@ -103,14 +106,15 @@ def tasks(threads):
     yield "all tasks: fewer gradients", f"{geometric_mean(ratios):.1f}×", "20×"
 
 
+def counted_model(model, images):
+    return build_problem(Request(model, images, strategy="gradient", device="cpu")).model
+
+
 def through_our_gradients(case):
     """Return a PyTorch function of the model's logits, for files that onnx2torch cannot convert."""
     import torch
 
-    from nattack_core.querying.problem import build_problem
-    from nattack_core.request import Request
-
-    model = build_problem(Request(case.model, case.images, strategy="gradient", device="cpu")).model
+    model = counted_model(case.model, case.images)
 
     class Logits(torch.autograd.Function):
         @staticmethod
@@ -164,7 +168,23 @@ def overhead(threads):
     yield from default_run("robust-small", case)
 
 
-PARTS = {part.__name__: part for part in (tasks, wild, vnncomp, randomised, overhead)}
+def scale(threads):
+    """Run the command on 1,000 images and on ten times as many, and save both runs."""
+    with np.load(DATA / "cifar10_train.npz") as data:
+        images, labels = data["images"], data["labels"]
+    for count in (1000, 10_000):
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(file := f"{folder}/images.npz", images=images[:count], labels=labels[:count])
+            start = os.times()
+            _, megabytes = command(
+                "run", model_path("cifar10_adv2_resnet4b"), file, "--eps=4/255", "--device=cpu",
+                "--strategy=gradient", f"--threads={threads}", f"--out={folder}/run",
+            )  # fmt: skip
+            seconds = sum(os.times()[2:4]) - sum(start[2:4])
+        yield f"{count:,} images", f"{seconds:.0f} CPU seconds, {megabytes:.0f} MB", "linear"
+
+
+PARTS = {part.__name__: part for part in (tasks, wild, vnncomp, randomised, overhead, scale)}
 
 
 def main():

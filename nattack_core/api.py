@@ -11,6 +11,7 @@ from typing import Any, Never
 
 from nattack_core.adapters.data.masks import read_mask
 from nattack_core.adapters.data.pictures import Framing, Size
+from nattack_core.adapters.models.base import NoBackwardError
 from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
@@ -120,9 +121,14 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
             state = stack.enter_context(saving.opened(run_dir, problem, job, setup))
             examples = state.folder.examples(problem.images)
         executor = cluster or run_here
-        RunDriver(
-            problem, job, regions, state, examples, executor, checking, request.progress
-        ).run()
+        try:
+            RunDriver(
+                problem, job, regions, state, examples, executor, checking, request.progress
+            ).run()
+        except NoBackwardError as error:
+            _require_gradients(str(error))
+        if request.gradients:
+            _require_gradients(state.check_failure)
         if request.fail_under is not None:
             state.fail_under = request.fail_under
 
@@ -137,11 +143,15 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
 def _wants_check(request: Request, problem: Problem) -> bool:
     """Say whether gradients are to check the survivors. If they are demanded, they must exist."""
     if request.gradients or request.strategy.needs_gradients:
-        if failure := problem.model.backward_failure():
-            raise InputError(f"there are no gradients, as {failure}; use a search by queries alone")
+        _require_gradients(problem.model.backward_failure())
         return not request.strategy.needs_gradients
     usual = request.strategy.name == "auto" and not problem.model.connection.opaque
     return usual and request.gradients is None
+
+
+def _require_gradients(failure: str | None) -> None:
+    if failure:
+        raise InputError(f"there are no gradients, as {failure}; use a search by queries alone")
 
 
 def _require_sound_classes(problem: Problem, request: Request) -> None:

@@ -15,6 +15,10 @@ from nattack_core.querying.reading import Reading
 _TOLERANCE = 0.25  # of a probability; a quantised graph is differentiated in float arithmetic
 
 
+def _failed(error: Exception) -> NoBackwardError:
+    return NoBackwardError(f"the backward graph failed ({one_line(error)})")
+
+
 class Differentiator:
     """Its rows are no queries, so it has a counter of its own, which only splits the batches."""
 
@@ -37,14 +41,19 @@ class Differentiator:
         except NoBackwardError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base
-            raise NoBackwardError(f"the backward graph failed ({one_line(error)})") from error
+            raise _failed(error) from error
         before = self._backward.before
         if not agrees(self._reader, rows, untouched, answer, before, traits.randomised, _TOLERANCE):
             raise NoBackwardError("the backward graph's scores do not explain the model's answers")
 
     def __call__(self, fed: Array, weights: HostArray) -> tuple[Array, Array]:
         """Return the logits, and the NCHW gradient of their sum under each row's weights."""
-        scores, gradients = self._run(fed, *self._reader.pull_back(weights))
+        try:
+            scores, gradients = self._run(fed, *self._reader.pull_back(weights))
+        except MemoryError:  # the driver tries again in fewer slots
+            raise
+        except Exception as error:
+            raise _failed(error) from error
         if self._decides:  # the reader drops a last column
             scores = self._counter.device.xp.concatenate([scores, scores[:, :1]], 1)
         return self._reader.logits(scores), self._feed.pull_back(gradients)

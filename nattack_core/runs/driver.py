@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from nattack_core import strategies
+from nattack_core.adapters.models.base import NoBackwardError
 from nattack_core.engine.job import Job
 from nattack_core.kernels.device import HostArray
 from nattack_core.querying.drift import TurnedOutRandomError
@@ -67,10 +68,11 @@ class RunDriver:
         job = dataclasses.replace(
             search, strategy=strategies.resolve("gradient"), prior=None, init=None, known_right=True
         ).fitted_to(self.problem)
-        for level in () if state.check_failure else levels:
-            self._one_radius(
-                level, dataclasses.replace(job, region=self.regions[level]), check=True
-            )
+        try:
+            for level, region in enumerate(() if state.check_failure else self.regions):
+                self._one_radius(level, dataclasses.replace(job, region=region), check=True)
+        except NoBackwardError as error:  # on a worker, or on a batch unlike the probes
+            state.note_check_failure(str(error))
 
     def _one_radius(self, level: int, job: Job, *, check: bool = False) -> None:
         """When the engine's own arrays do not fit, what is unfinished starts again in fewer slots."""

@@ -1,0 +1,141 @@
+"""The backward graphs of real exports, against each framework's own gradients.
+
+    python -m benchmarks.exports FRAMEWORK [FAMILY ...]
+
+The weights are random. `torch` needs the bench extra; `keras` needs keras-hub, tensorflow and
+tf2onnx; `jax` needs keras-hub and jax2onnx.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from benchmarks.gradients import counted_model
+from nattack_core import OnnxModel
+
+SIDE, CLASSES = 64, 10
+TIMM = {
+    "resnet": ("resnet18", {}),
+    "mobilenet": ("mobilenetv3_small_100", {}),
+    "efficientnet": ("efficientnet_b0", {}),
+    "densenet": ("densenet121", {}),
+    "convnext": ("convnext_atto", {"ls_init_value": 1.0}),
+    "vit": ("vit_tiny_patch16_224", {"img_size": SIDE, "depth": 3}),
+    "swin": (
+        "swin_tiny_patch4_window7_224",
+        {"img_size": SIDE, "window_size": 4, "depths": (2, 2), "num_heads": (3, 6)},
+    ),
+}
+KERAS = {
+    "resnet": "ResNet50",
+    "mobilenet": "MobileNetV3Small",
+    "efficientnet": "EfficientNetB0",
+    "densenet": "DenseNet121",
+    "convnext": "ConvNeXtTiny",
+}
+
+
+def from_torch(family, path, images, weights):
+    """Export a network, and return the gradient of its weighted logits at the NHWC images."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    name, settings = TIMM[family]
+    network = timm.create_model(name, num_classes=CLASSES, **settings)
+    x = torch.tensor(images).permute(0, 3, 1, 2).contiguous()
+    torch.optim.swa_utils.update_bn([x], network)  # or the activations of a deep network vanish
+    free = ({0: torch.export.Dim("batch")},)
+    torch.onnx.export(network.eval(), (x,), path, dynamic_shapes=free, verbose=False)
+    network(x.requires_grad_()).backward(torch.tensor(weights))
+    return x.grad.permute(0, 2, 3, 1).numpy()
+
+
+def keras_network(family, backend, images):
+    os.environ["KERAS_BACKEND"] = backend
+    import keras
+
+    keras.utils.set_random_seed(0)
+    shape, x = images.shape[1:], keras.Input(images.shape[1:])
+    if family in KERAS:
+        body = getattr(keras.applications, KERAS[family])(
+            include_top=False, weights=None, input_shape=shape
+        )
+    else:
+        from keras_hub import models
+
+        body = (
+            models.ViTBackbone(shape, 16, 3, 3, 192, 768)
+            if family == "vit"
+            else models.SwinTransformerBackbone(
+                image_shape=shape, embed_dim=96, depths=(2, 2), num_heads=(3, 6), window_size=4
+            )
+        )
+    features = body(x * 255 if family in KERAS else x)
+    pooled = keras.ops.mean(features, tuple(range(1, len(features.shape) - 1)))
+    network = keras.Model(x, keras.layers.Dense(CLASSES)(pooled))
+    for layer in body.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0
+        elif type(layer).__name__ == "LayerScale":  # it starts by switching its block off
+            layer.gamma.assign(np.ones(layer.gamma.shape))
+    network(images, training=True)
+    return network
+
+
+def from_keras(family, path, images, weights):
+    network = keras_network(family, "tensorflow", images)
+    import tensorflow as tf
+
+    network.export(str(path), format="onnx", verbose=False)
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.constant(images))
+        logits = network(x)
+    return tape.gradient(logits, x, tf.constant(weights)).numpy()
+
+
+def from_jax(family, path, images, weights):
+    network = keras_network(family, "jax", images)
+    import jax
+    from jax2onnx import to_onnx
+
+    def logits(x):
+        return network(x)
+
+    gradient = jax.jit(jax.grad(lambda x: (logits(x) * weights).sum()))(images)
+    onnx.save(to_onnx(logits, [(1, *images.shape[1:])]), path)
+    return np.asarray(gradient)
+
+
+FRAMEWORKS = {"torch": from_torch, "keras": from_keras, "jax": from_jax}
+
+
+def gradient_error(export, family, path):
+    """Return the length of the difference between the two gradients, as a share of theirs."""
+    random = np.random.default_rng(0)
+    images = random.random((4, SIDE, SIDE, 3), np.float32)
+    weights = random.standard_normal((len(images), CLASSES), np.float32)
+    expected = export(family, path, images, weights).transpose(0, 3, 1, 2)
+    model = counted_model(OnnxModel(path, threads=1), images)
+    fed = model.connection.feed.apply(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
+    found = model.differentiate(fed, weights).gradients
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("framework", choices=FRAMEWORKS)
+    parser.add_argument("families", nargs="*", choices=TIMM)
+    options = parser.parse_args()
+    for family in options.families or TIMM:
+        with tempfile.TemporaryDirectory() as folder:
+            error = gradient_error(FRAMEWORKS[options.framework], family, Path(folder, "m.onnx"))
+        print(f"| {options.framework} | {family} | {error:.0e} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
