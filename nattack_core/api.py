@@ -63,6 +63,7 @@ def attack(
     trust_preprocessing: bool = False,
     gradients: bool | None = None,
     mask: Any = None,
+    surrogates: Any = (),
     **unknown: Never,
 ) -> Result:
     """Search for an adversarial example of each image, from the model's outputs alone.
@@ -77,6 +78,7 @@ def attack(
         With eps="smallest", each image's smallest perturbation is sought.
     targets: the class that each image should be given, for a targeted attack.
     max_queries: the most evaluations that one image's search may use.
+    surrogates: ONNX paths or OnnxModels with the same classes, whose gradients guide the queries.
     run_dir: a folder to save the run in as it goes. The same call again resumes it.
 
     docs/api.md describes the rest. Bad input raises InputError before the search starts.

@@ -10,7 +10,7 @@ from typing import Any
 
 from nattack_core import strategies
 from nattack_core.adapters.data.pictures import Size
-from nattack_core.adapters.models.kinds import as_model
+from nattack_core.adapters.models.kinds import as_model, as_surrogates
 from nattack_core.errors import InputError, whole
 from nattack_core.strategies.starts.prior import Prior
 from nattack_core.threat.region import SMALLEST
@@ -52,7 +52,7 @@ class Request:
     trust_preprocessing: bool = False
     gradients: bool | None = None
     mask: Any = None
-    surrogates: Any = ()
+    surrogates: Any = ()  # becomes a list of OnnxModels
     fail_under: float | None = None  # the command line's gate
 
     def __post_init__(self) -> None:
@@ -90,5 +90,11 @@ class Request:
         if self.fail_under is not None and smallest:
             raise InputError(
                 "a gate needs one radius; leave out --fail-under, or give --eps a number"
+            )
+        self.surrogates = as_surrogates(self.surrogates)
+        if self.surrogates and (smallest or self.strategy.needs_gradients):
+            raise InputError(
+                "surrogates guide a search by queries within a radius; leave them out, or give "
+                + ("eps a number" if smallest else "another strategy")
             )
         self.model = as_model(self.model)

@@ -25,5 +25,16 @@ def as_model(given: Any) -> Model:
     )
 
 
+def as_surrogates(given: Any) -> list[OnnxModel]:
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    for each in listed:
+        if not isinstance(each, str | os.PathLike | OnnxModel):
+            raise InputError(
+                f"a surrogate is a {type(each).__name__}, which has no gradients; give a list of "
+                "ONNX paths or OnnxModels"
+            )
+    return [each if isinstance(each, OnnxModel) else OnnxModel(each) for each in listed]
+
+
 def stored_model(record: dict[str, Any], run: Path, sha256: str | None) -> StoredModel:
     return StoredCallable(record, run) if "callable" in record else StoredOnnx(record, run, sha256)

@@ -59,6 +59,7 @@ _RADII = options.Parsed(
     default=None,
     help="Check the survivors with gradients; by default, under the strategy auto.",
 )
+@options.surrogates
 @options.as_json
 def run(as_json: bool, save_prior: Path | None, **arguments: Any) -> int:
     """Attack MODEL, an ONNX file, on IMAGES: a folder, a picture, a .npy or a .npz file."""

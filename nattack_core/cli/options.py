@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, override
@@ -124,6 +125,34 @@ model = stacked(
     device,
     _builds_model,
 )
+
+
+@click.command(add_help_option=False)
+@model
+def _surrogate(model: OnnxModel, device: str) -> OnnxModel:
+    return model
+
+
+def _surrogates(_: click.Context, __: click.Parameter, values: list[str]) -> list[Any]:
+    """Each value is a path, which the flags that describe a model may follow."""
+    opened = []
+    for value in values:
+        if Path(value).exists() or " --" not in value:
+            opened.append(OnnxModel(value))
+            continue
+        try:
+            with _surrogate.make_context("--surrogate", shlex.split(value)) as context:
+                opened.append(_surrogate.invoke(context))
+        except (click.UsageError, ValueError) as error:
+            raise click.BadParameter(f"{value}: {error}") from error
+    return opened
+
+
+surrogates = click.option(
+    "--surrogate", "surrogates", metavar="FILE", multiple=True, callback=_surrogates,
+    help="An ONNX file with the same classes, whose gradients guide the queries. May be repeated, "
+    "and may have its own flags, as in 'other.onnx --mean 0.5 --std 0.5'.",
+)  # fmt: skip
 
 images = stacked(
     click.option("--labels", metavar="FILE", help="True classes: .csv, .npy or .npz."),

@@ -16,6 +16,7 @@ from nattack_core.querying.counted_model import default_batch_size
 from nattack_core.querying.problem import Problem
 from nattack_core.request import Request
 from nattack_core.strategies._shrinking import nearest
+from nattack_core.strategies._surrogate_search import SurrogateSearch
 from nattack_core.strategies.base import Strategy, Task
 from nattack_core.strategies.starts.initialiser import Initialiser
 from nattack_core.strategies.starts.prior import Prior
@@ -84,6 +85,8 @@ class Job:
             raise InputError("an initialiser perturbs whole images; leave out init or mask")
         if self.prior is not None:
             self.prior.require_fit(strategy.initial_prior(task))
+        if problem.surrogates and not strategy.needs_gradients:
+            strategy = SurrogateSearch(strategy, len(problem.surrogates))
         return dataclasses.replace(self, strategy=strategy)
 
     def with_pilot(self, problem: Problem, candidates: HostArray) -> Job:

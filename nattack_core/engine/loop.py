@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from nattack_core.engine.confirmation import FirstConfirmedExample, as_decided, 
 from nattack_core.engine.job import Job
 from nattack_core.engine.nearest import NearestConfirmedExample, NearestTracker
 from nattack_core.engine.stop_rule import Step, StopRule
+from nattack_core.engine.surrogate_gradients import surrogate_gradients
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import own_arithmetic, to_host
@@ -51,6 +53,9 @@ class Engine:
         self.state = self.strategy.allocate(self.slots)
         shape = problem.images.layout.chw
         self.canvas = canvas_for(job.region, self.slots, problem.model.connection.feed, shape)
+        self.slots.surrogate_gradients = functools.partial(
+            surrogate_gradients, problem, self.slots, self.canvas
+        )
         self.originals = device.xp.empty((self.slots.capacity, *shape), problem.images.dtype)
         self.buffer = device.xp.empty((0, *task.shape), np.float32)
         self.waiting = job.pilot  # not yet looked at

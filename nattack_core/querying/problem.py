@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from nattack_core.kernels.device import Device, HostArray
 from nattack_core.querying.counted_model import CountedModel, ProbeError, open_model
 from nattack_core.querying.outputs import OutputKind, Reader, TagReader
 from nattack_core.querying.reading import Reading
+from nattack_core.querying.surrogates import Surrogate, open_surrogates
 from nattack_core.request import Request
 from nattack_core.threat.goal import Goal, build_goal
 from nattack_core.threat.tags import build_tag_goal
@@ -30,6 +32,7 @@ class Problem:
     images: Images
     goal: Goal
     keys: HostArray  # each image's index in the whole data set, which keys its noise
+    surrogates: Sequence[Surrogate] = ()
 
     @property
     def device(self) -> Device:
@@ -56,7 +59,8 @@ def build_problem(request: Request) -> Problem:
         finally:
             rows_sent += sum(each.counter.take_count() for each in opened)
         model.counter.rows_sent = rows_sent
-        return Problem(model, images, goal, np.arange(len(images)))
+        surrogates = open_surrogates(request.surrogates, model, images)
+        return Problem(model, images, goal, np.arange(len(images)), surrogates)
     raise max(failures, key=lambda failure: failure[0])[1]
 
 

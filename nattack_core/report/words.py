@@ -189,7 +189,8 @@ def facts(result: Result) -> dict[str, str]:
         )
     if black_box:
         lines["by queries alone"] = (
-            f"{black_box} (against an attacker who can only query the model)"
+            f"{black_box} (against an attacker who can only query the model"
+            f"{', and has the surrogates' * bool(result.surrogates)})"
         )
     if check := gradient_check(result):
         lines["gradient check"] = check
@@ -205,6 +206,8 @@ def facts(result: Result) -> dict[str, str]:
         if len(counts) and not result.smallest:
             lines["queries"] += f"; median {np.median(counts):g} to break one"
         lines["search"] = f"{result.strategy} on {result.device}, reading {result.scores}"
+        if result.surrogates:
+            lines["surrogates"] = ", ".join(result.surrogates)
     else:
         lines["search"] = (
             f"{result.strategy} on {result.device}, in {result.gradient_steps.sum():,} steps"

@@ -70,6 +70,7 @@ class Result(Columns):
     found_by: HostArray
     smallest: bool  # each image's smallest perturbation was sought, and `eps` is no limit
     mask_pixels: int | None
+    surrogates: tuple[str, ...]  # their paths
     smaller: tuple[Result, ...] = ()  # at the run's other radii, the smallest first
 
     @property
@@ -194,6 +195,8 @@ class Result(Columns):
                 "effective_eps": None,
                 "median_distance": self.median_distance,
             }
+        if self.surrogates:
+            summary["surrogates"] = list(self.surrogates)
         if self.mask_pixels:
             summary["mask_pixels"] = self.mask_pixels
         if self.smaller:

@@ -59,6 +59,7 @@ def outcome(
             smallest=setup.smallest,
             mask_pixels=setup.mask_pixels,
             gradient_check=check,
+            surrogates=tuple(each["path"] for each in setup.surrogates),
             fail_under=None if level else state.fail_under,
         )
         results.append(result)

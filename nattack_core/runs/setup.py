@@ -48,6 +48,7 @@ class Setup:
     smallest: bool = False  # if True, `eps` is the greatest distance there is
     mask_pixels: int | None = None  # the most that one image's mask allows
     by_queries: bool = True  # False if the search uses gradients
+    surrogates: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     @classmethod
     def of(cls, request: Request, problem: Problem, job: Job, regions: Sequence[Region]) -> Setup:
@@ -80,6 +81,7 @@ class Setup:
             smallest=job.region.smallest,
             mask_pixels=int(window.mask.sum(axis=(1, 2)).max()) if window else None,
             by_queries=not strategy.needs_gradients,
+            surrogates=[each.source.record(run) for each in problem.surrogates],
             threshold=request.threshold,
             trust_preprocessing=bool(request.trust_preprocessing),
         )

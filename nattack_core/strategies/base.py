@@ -63,6 +63,7 @@ class Slots:
         self.pilot_step: int | None = None  # set while the pilot's images run in lockstep
         self.clean = self.zeros()  # on the device, as is `offset`; the rest is on the host
         self.offset: Array = None  # an initialiser's, to be added to arctanh(2 clean - 1)
+        self.surrogate_gradients: Any = None  # a function; see engine/surrogate_gradients.py
         self.image = np.full(capacity, -1)  # index among the engine's images, or -1 while free
         self.key = np.zeros(capacity, np.uint64)  # `keyed_bits` of the seed and the image
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far

@@ -92,9 +92,7 @@ class Gradient(Strategy[GradientState]):
 
     @override
     def start(self, state: GradientState, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        goal, classes = slots.task.goal, np.arange(slots.task.class_count)
-        named = classes == slots.goal[new, None]
-        defenders = ~named if goal.targeted else named | (classes == goal.ally)
+        defenders = defenders_of(slots, new)
         ranked = np.lexsort((-scores, defenders))
         state.defenders[new], state.rivals[new] = defenders, ranked[:, : state.rivals.shape[1]]
         state.clean_gaps[new] = state.lowest_gaps[new] = _gaps(state, new, scores)
@@ -165,6 +163,13 @@ class Gradient(Strategy[GradientState]):
         _jump(state, slots, which[afresh[rows, chosen]])
 
 
+def defenders_of(slots: Slots, which: HostArray) -> HostArray:
+    """Return a (slots, classes) mask of the classes that defeat the attack."""
+    goal, classes = slots.task.goal, np.arange(slots.task.class_count)
+    named = classes == slots.goal[which, None]
+    return np.asarray(~named if goal.targeted else named | (classes == goal.ally))
+
+
 def _defence(state: GradientState, which: HostArray, scores: HostArray) -> HostArray:
     return np.where(state.defenders[which], scores.astype(float), -np.inf)
 
@@ -199,7 +204,7 @@ def _descend(state: GradientState, slots: Slots, which: HostArray, gradients: Ar
         direction /= xp.sqrt(squares) + 1e-12
     sizes = 2 * task.pixel_radius * (1 - state.step[which] / state.length[which])
     direction *= task.device.put(sizes.astype(np.float32).reshape(-1, 1, 1, 1))
-    state.move[at] = _projected(task, state.move[at] - direction, slots.clean[at])
+    state.move[at] = projected(task, state.move[at] - direction, slots.clean[at])
     return to_host(peaks * spread).ravel()
 
 
@@ -211,10 +216,10 @@ def _jump(state: GradientState, slots: Slots, which: HostArray) -> None:
     offsets = slots.bits(which, slots.asked[which], 1)[:, 0] % _NOISE_OFFSETS
     table = white_table(task.device, task.size + _NOISE_OFFSETS)
     signs = task.device.xp.sign(read_noise(table, offsets.astype(np.int32), task.shape))
-    state.move[at] = _projected(task, signs * np.float32(task.pixel_radius), slots.clean[at])
+    state.move[at] = projected(task, signs * np.float32(task.pixel_radius), slots.clean[at])
 
 
-def _projected(task: Task, moves: Array, clean: Array) -> Array:
+def projected(task: Task, moves: Array, clean: Array) -> Array:
     """Clip to [0, 1] first, so that none of an L2 radius is spent outside it."""
     xp = task.device.xp
     return task.project(xp.minimum(xp.maximum(moves, -clean), 1 - clean))

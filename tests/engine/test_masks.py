@@ -60,7 +60,9 @@ def test_gradients_reach_exactly_what_the_mask_allows(model):
     breakable = (scores + gains > scores.max(axis=1, keepdims=True)).any(axis=1)
     assert 0 < breakable.sum() < 40
     for options in ({"strategy": "gradient"}, {"max_queries": 3}):
-        assert np.array_equal(attack(model, images, eps=eps, mask=RING, **options).success, breakable)
+        assert np.array_equal(
+            attack(model, images, eps=eps, mask=RING, **options).success, breakable
+        )
 
 
 def test_a_whole_radius_needs_a_mask(model):

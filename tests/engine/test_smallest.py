@@ -68,7 +68,9 @@ def test_every_search_can_look_for_it(model, strategy):
     found = result.success
     assert found.any()
     assert (result.distance >= nearest("linf")[:4] * 0.999)[found].all()
-    np.testing.assert_allclose(result.distance, abs(result.adversarial - IMAGES[:4]).max((1, 2, 3)), 1e-5)
+    np.testing.assert_allclose(
+        result.distance, abs(result.adversarial - IMAGES[:4]).max((1, 2, 3)), 1e-5
+    )
 
 
 def test_a_target_is_reached(model):

@@ -215,9 +215,9 @@ def test_each_radius_is_checked(path, tmp_path):
     result = run(path, eps=radii, run_dir=tmp_path / "run")
     plain, loaded = run(path, eps=radii, gradients=False), load_run(tmp_path / "run")
     for eps, at_radius in result.by_radius.items():
-        np.testing.assert_array_equal(at_radius.success, RADII < eps)
+        np.testing.assert_array_equal(at_radius.success, eps > RADII)
         assert at_radius.black_box_robust_accuracy == plain.by_radius[eps].robust_accuracy
-        assert (logits(at_radius.adversarial).argmax(axis=1) != LABELS).sum() == (RADII < eps).sum()
+        assert (logits(at_radius.adversarial).argmax(axis=1) != LABELS).sum() == (eps > RADII).sum()
         assert_same_check(loaded.by_radius[eps], at_radius)
     assert_stored(tmp_path / "run", result)
 
@@ -266,7 +266,7 @@ def test_a_larger_budget_searches_again_what_only_gradients_broke(path, tmp_path
     assert ((first.found_by == "gradients") & (more.found_by == "queries")).any()
     assert more.black_box_robust_accuracy < first.black_box_robust_accuracy
     for radius, result in more.by_radius.items():
-        np.testing.assert_array_equal(result.success, RADII < radius)
+        np.testing.assert_array_equal(result.success, radius > RADII)
         assert (result.queries[result.found_by == "gradients"] % 300 == 0).all()
     assert "by queries alone" in str(more)
     assert_stored(folder, more)

@@ -20,6 +20,7 @@ from nattack_core.querying.counted_model import CountedModel, open_model
 from nattack_core.querying.drift import TurnedOutRandomError
 from nattack_core.querying.probing import OWN_PROBES
 from nattack_core.querying.problem import Problem
+from nattack_core.querying.surrogates import Surrogate, open_surrogates
 from nattack_core.request import Request
 from nattack_core.runs.executor import Deliver, Delivery, run_here
 from nattack_core.runs.versions import own_version
@@ -36,7 +37,8 @@ class SharedInputs:
         self.layout, self.dtype, self.unpack = images.layout, images.dtype, request.model.packed()
         # These are in the user's type of array, which is what a callable takes.
         self.first_items = images.convert(images.fetch(np.arange(min(len(images), OWN_PROBES))))
-        self._opened: dict[int, tuple[CountedModel, Any]] = {}
+        self.unpack_surrogates = [each.packed() for each in request.surrogates]
+        self._opened: dict[int, tuple[CountedModel, list[Surrogate], Any]] = {}
 
     @override
     def __getstate__(self) -> dict[str, Any]:
@@ -48,7 +50,7 @@ class SharedInputs:
         convert = converter_to(self.first_items)
         return Images(layout, self.dtype, lambda at: home.take(rows, at), rows.shape, home, convert)
 
-    def model(self, threads: int) -> CountedModel:
+    def models(self, threads: int) -> tuple[CountedModel, list[Surrogate]]:
         if (thread := threading.get_ident()) not in self._opened:
             if own_version() != self.version:
                 raise InputError(
@@ -58,8 +60,12 @@ class SharedInputs:
             source = self.unpack(Path(folder.name), threads)
             images = self.images(adopt(self.first_items, "the images"))
             model = open_model(source, images, self._own_device(), self.batch_size, self.reading)
-            self._opened[thread] = model, folder
-        return self._opened[thread][0]
+            sources = [
+                unpack(Path(tempfile.mkdtemp(dir=folder.name)), threads)
+                for unpack in self.unpack_surrogates
+            ]
+            self._opened[thread] = model, open_surrogates(sources, model, images), folder
+        return self._opened[thread][:2]
 
     def _own_device(self) -> str:
         """The workers of a local cluster take the GPUs in turn."""
@@ -105,14 +111,15 @@ class Return:
 
 def attack_shard(shared: SharedInputs, job: Job, shard: Shard) -> Return:
     """This runs on a worker. A job with a pilot runs only that."""
-    model = shared.model(max(1, cores() // shard.threads.get(_worker().address, 1)))
+    model, surrogates = shared.models(max(1, cores() // shard.threads.get(_worker().address, 1)))
     if model.traits.randomised and not shard.randomised:
         return Return(turned_random=TurnedOutRandomError(shard.keys, shard.spent))
     if shard.randomised:
         model.treat_as_random()
     everyone = np.arange(len(shard.keys))
     # Dask may run a shard twice, so the labels that this run adopts go into a copy of the goal.
-    problem = Problem(model, shared.images(shard.items), shard.goal.of_images(everyone), shard.keys)
+    goal = shard.goal.of_images(everyone)
+    problem = Problem(model, shared.images(shard.items), goal, shard.keys, surrogates)
     pilot, images = (everyone, everyone[:0]) if len(job.pilot) else (everyone[:0], everyone)
     job = dataclasses.replace(job, images=images, pilot=pilot, spent=shard.spent)
     returned, start = Return(), time.perf_counter()

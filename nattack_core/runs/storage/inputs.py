@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -38,3 +39,9 @@ def given_inputs(problem: Problem, job: Job) -> Iterator[tuple[str, str, bytes]]
         )
     if job.init is not None:
         yield "init", hashlib.sha256(job.init.graph).hexdigest(), job.init.graph
+
+
+def surrogates_sha256(problem: Problem) -> str:
+    """Hash each surrogate's files and settings, in order. Like the model, they are not copied."""
+    facts = [[each.source.sha256(), each.source.settings] for each in problem.surrogates]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from nattack_core.adapters.models.base import StoredModel
+from nattack_core.adapters.models.kinds import stored_model
 from nattack_core.errors import as_flags, as_keywords
 from nattack_core.results.result import Result
 from nattack_core.runs.setup import Setup
@@ -22,6 +24,7 @@ def provenance(
         "model": model.title,
         "images": f"{images['count']:,} of shape {tuple(images['item'])}, {images['dtype']}",
         "seed": str(setup.seed),
+        **{f"surrogate {at}": each["path"] for at, each in enumerate(setup.surrogates, 1)},
         **{f"SHA-256 of the {name}": digest for name, digest in setup.sha256.items()},
     }
     for number, sitting in enumerate(sittings, 1):
@@ -76,9 +79,11 @@ def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
     checked = result.gradient_check is not None
     if checked != (name == "auto" and "model" in setup.sha256):
         arguments["gradients"] = checked
+    surrogates = [stored_model(each, Path(), None) for each in setup.surrogates]
     if model.arguments is not None and not tuned:
         path, *settings = model.arguments
         flags = as_flags({**arguments, "strategy": name})
+        flags += [f"--surrogate={shlex.join(each.arguments or ())}" for each in surrogates]
         return shlex.join(["nattack", "run", path, "images.npy", *flags, *settings])
     kind = model.expression.partition("(")[0]
     lines, images = (
@@ -93,5 +98,8 @@ def repeating(setup: Setup, model: StoredModel, result: Result) -> str:
     if (module := model.array_module) != "numpy":
         lines.insert(0, f"import numpy, {module}")
         images = f"{module}.asarray(numpy.load({images}))"
+    if surrogates:
+        lines += ["from nattack_core import OnnxModel"] * (kind != "OnnxModel")
+        search += f", surrogates=[{', '.join(each.expression for each in surrogates)}]"
     call = f"attack({model.expression}, {images}, {as_keywords(arguments)}, strategy={search})"
     return "\n".join([*lines, f"result = {call}"])

@@ -31,7 +31,7 @@ from nattack_core.runs.state import RunState
 from nattack_core.runs.storage import example_files, folder, table
 from nattack_core.runs.storage.disk import claimed, holds_run, replacing, writing
 from nattack_core.runs.storage.folder import Folder
-from nattack_core.runs.storage.inputs import FILES, given_inputs
+from nattack_core.runs.storage.inputs import FILES, given_inputs, surrogates_sha256
 from nattack_core.runs.versions import versions
 
 _TABLE_SHARE = 0.002  # of the time, at most, for keeping results.csv up to date
@@ -55,6 +55,8 @@ def _open(path: Path, problem: Problem, job: Job, setup: Setup) -> SavedRunState
     hashes = {name: digest for name, digest, _ in inputs}
     if of_model := problem.model.source.sha256():
         hashes["model"] = of_model
+    if problem.surrogates:
+        hashes["surrogates"] = surrogates_sha256(problem)
     digest = hashlib.sha256()
 
     def hashed_chunks() -> Iterator[Any]:

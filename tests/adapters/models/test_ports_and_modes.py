@@ -66,7 +66,9 @@ def test_batch_statistics_are_refused(tmp_path):
 
 def test_a_module_in_training_mode_is_refused():
     torch = pytest.importorskip("torch")
-    module = torch.nn.Sequential(torch.nn.BatchNorm2d(3), torch.nn.Flatten(), torch.nn.Linear(48, 4))
+    module = torch.nn.Sequential(
+        torch.nn.BatchNorm2d(3), torch.nn.Flatten(), torch.nn.Linear(48, 4)
+    )
     with pytest.raises(InputError, match=r"model\.eval"):
         attack(module, torch.tensor(as_floats(IMAGES)))
 
