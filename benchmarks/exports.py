@@ -31,11 +31,12 @@ TIMM = {
     ),
 }
 KERAS = {
-    "resnet": "ResNet50",
-    "mobilenet": "MobileNetV3Small",
-    "efficientnet": "EfficientNetB0",
-    "densenet": "DenseNet121",
-    "convnext": "ConvNeXtTiny",
+    "resnet": ("ResNet50", {}),
+    "mobilenet": ("MobileNetV3Small", {}),
+    "densenet": ("DenseNet121", {}),
+    # Keras exports the constants of a Normalization layer as inputs that have no values.
+    "efficientnet": ("EfficientNetV2B0", {"include_preprocessing": False}),
+    "convnext": ("ConvNeXtTiny", {"include_preprocessing": False}),
 }
 
 
@@ -62,8 +63,9 @@ def keras_network(family, backend, images):
     keras.utils.set_random_seed(0)
     shape, x = images.shape[1:], keras.Input(images.shape[1:])
     if family in KERAS:
-        body = getattr(keras.applications, KERAS[family])(
-            include_top=False, weights=None, input_shape=shape
+        name, settings = KERAS[family]
+        body = getattr(keras.applications, name)(
+            include_top=False, weights=None, input_shape=shape, **settings
         )
     else:
         from keras_hub import models
@@ -115,7 +117,7 @@ FRAMEWORKS = {"torch": from_torch, "keras": from_keras, "jax": from_jax}
 
 
 def gradient_error(export, family, path):
-    """Return the length of the difference between the two gradients, as a share of theirs."""
+    """Return, for each image, the length of the gradients' difference as a share of theirs."""
     random = np.random.default_rng(0)
     images = random.random((4, SIDE, SIDE, 3), np.float32)
     weights = random.standard_normal((len(images), CLASSES), np.float32)
@@ -123,7 +125,8 @@ def gradient_error(export, family, path):
     model = counted_model(OnnxModel(path, threads=1), images)
     fed = model.connection.feed.apply(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
     found = model.differentiate(fed, weights).gradients
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    lengths = np.linalg.vector_norm([found - expected, expected], axis=(2, 3, 4))
+    return lengths[0] / lengths[1]
 
 
 def main():
@@ -134,7 +137,7 @@ def main():
     for family in options.families or TIMM:
         with tempfile.TemporaryDirectory() as folder:
             error = gradient_error(FRAMEWORKS[options.framework], family, Path(folder, "m.onnx"))
-        print(f"| {options.framework} | {family} | {error:.0e} |", flush=True)
+        print(f"{family}: from {error.min():.0e} to {error.max():.0e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from nattack_core.engine.stop_rule import Step, StopRule
 from nattack_core.engine.surrogate_gradients import surrogate_gradients
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import own_arithmetic, to_host
+from nattack_core.kernels.device import HostArray, own_arithmetic, to_host
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.querying.problem import Problem
 from nattack_core.strategies.base import Answer, Slots
@@ -66,8 +66,11 @@ class Engine:
         while len(self.waiting) or len(self.ready[0]):
             self._refill()
         for self.slots.pilot_step in range(STAGES[-1]):
-            if (self.slots.image >= 0).any():
-                self._step()
+            while (first := self.strategy.out_of_step(self.state, live := self._live())).any():
+                self._step(live[first])
+                yield
+            if len(live):
+                self._step(live)
                 yield
         self.slots.pilot_step = None
 
@@ -78,9 +81,12 @@ class Engine:
         self.waiting = job.images[~np.isin(job.images, job.pilot)]
         while len(self.waiting) or len(self.ready[0]) or (slots.image >= 0).any():
             self._refill()
-            if (slots.image >= 0).any():
-                self._step()
+            if len(live := self._live()):
+                self._step(live)
             yield
+
+    def _live(self) -> HostArray:
+        return np.flatnonzero(self.slots.image >= 0)
 
     def _admit(self) -> None:
         """Judge the next clean images."""
@@ -111,9 +117,8 @@ class Engine:
             with own_arithmetic():
                 self.strategy.start(self.state, slots, free, scores)
 
-    def _schedule(self) -> tuple[Batch, Batch]:
+    def _schedule(self, live: HostArray) -> tuple[Batch, Batch]:
         """Return the next step's populations, and the whole ones among them, which come first."""
-        live = np.flatnonzero(self.slots.image >= 0)
         sizes = self.strategy.population(self.state, self.slots, live)
         if self.slots.pilot_step is None:
             # Largest first: sizes that are powers of two then fill a step exactly.
@@ -128,10 +133,10 @@ class Engine:
             return batch, batch
         return batch, Batch(batch.slots[: whole.sum()], batch.sizes[: whole.sum()])
 
-    def _step(self) -> None:
+    def _step(self, live: HostArray) -> None:
         problem, slots, tracker = self.problem, self.slots, self.tracker
         xp, put = problem.device.xp, problem.device.put
-        batch, told = self._schedule()
+        batch, told = self._schedule(live)
         images = slots.image[batch.slots]
         if len(self.buffer) < batch.rows:
             self.buffer = xp.empty((batch.rows, *slots.task.shape), np.float32)

@@ -43,7 +43,6 @@ class SurrogateState:
     gain: HostArray  # the recent fall of the margin, per suggestion
     suggesting: HostArray  # whether the next row is a suggestion
     probes: HostArray | None = None  # among the inner search's rows last asked
-    pilot_steps: int = 0  # in which the inner search took part
 
 
 @dataclass(frozen=True)
@@ -101,12 +100,15 @@ class SurrogateSearch(Strategy[SurrogateState]):
 
     @override
     def population(self, state: SurrogateState, slots: Slots, live: HostArray) -> HostArray:
-        # No image's own count of steps exceeds this, so what it recalls is already settled.
-        state.view.pilot_step = None if slots.pilot_step is None else state.pilot_steps
+        state.view.pilot_step = slots.pilot_step
         sizes, others = np.ones(len(live), np.int64), ~state.suggesting[live]
         if others.any():
             sizes[others] = self.inner.population(state.inner, state.view, live[others])
         return sizes
+
+    @override
+    def out_of_step(self, state: SurrogateState, live: HostArray) -> HostArray:
+        return np.asarray(state.suggesting[live])
 
     @override
     def groups(self, state: SurrogateState, live: HostArray) -> HostArray:
@@ -160,7 +162,6 @@ class SurrogateSearch(Strategy[SurrogateState]):
             self.inner.tell(state.inner, state.view, part, answer.rows(rows))
             state.view.asked[part.slots] += part.sizes
             state.view.steps[part.slots] += 1
-            state.pilot_steps += 1
             if state.probes is not None:
                 losses[rows][state.probes[: part.rows]] = np.inf
 

@@ -64,7 +64,8 @@ def test_queries_alone_come_close_within_their_budget(norm, images):
 
 @pytest.mark.parametrize("strategy", strategies.names())
 def test_every_search_can_look_for_it(model, strategy):
-    result = attack(model, IMAGES[:4], eps="smallest", strategy=strategy, max_queries=950)
+    budget = 20 * max(10, strategies.resolve(strategy).first_population)
+    result = attack(model, IMAGES[:4], eps="smallest", strategy=strategy, max_queries=budget)
     found = result.success
     assert found.any()
     assert (result.distance >= nearest("linf")[:4] * 0.999)[found].all()
@@ -94,7 +95,8 @@ def test_a_saved_run_resumes_opens_and_verifies(tmp_path, model):
     np.savez(images := tmp_path / "set.npz", images=LEVELS, labels=MODEL.predict(LEVELS))
     command = "run", model, images, "--eps", "smallest", "--max-queries", 80, "--json"
     whole = json.loads(nattack(*command).out)
-    assert nattack(*command, "--out", run := tmp_path / "run", "--no-gradients").status == 0
+    run = tmp_path / "run"
+    assert nattack(*command, "--out", run, "--no-gradients").status == 0
     assert verify_run(run).problems == []
     resumed = json.loads(nattack(*command, "--out", run).out)
     assert resumed["median_distance"] == whole["median_distance"] == load_run(run).median_distance
