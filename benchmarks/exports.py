@@ -7,6 +7,7 @@ tf2onnx; `jax` needs keras-hub and jax2onnx.
 """
 
 import argparse
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -71,7 +72,7 @@ def keras_network(family, backend, images):
         from keras_hub import models
 
         body = (
-            models.ViTBackbone(shape, 16, 3, 3, 192, 768)
+            models.ViTBackbone(shape, 16, 3, 3, 192, 768, use_class_token=backend != "jax")
             if family == "vit"
             else models.SwinTransformerBackbone(
                 image_shape=shape, embed_dim=96, depths=(2, 2), num_heads=(3, 6), window_size=4
@@ -91,8 +92,12 @@ def keras_network(family, backend, images):
 
 def from_keras(family, path, images, weights):
     network = keras_network(family, "tensorflow", images)
+    import keras
     import tensorflow as tf
 
+    for layer in network._flatten_layers():  # tf2onnx writes the exact GELU as an invalid operator
+        if getattr(layer, "activation", None) is keras.activations.gelu:
+            layer.activation = functools.partial(keras.activations.gelu, approximate=True)
     network.export(str(path), format="onnx", verbose=False)
     with tf.GradientTape() as tape:
         tape.watch(x := tf.constant(images))
@@ -103,7 +108,12 @@ def from_keras(family, path, images, weights):
 def from_jax(family, path, images, weights):
     network = keras_network(family, "jax", images)
     import jax
+    from flax import nnx
     from jax2onnx import to_onnx
+
+    for layer in network._flatten_layers():  # jax2onnx writes Keras's own as an invalid MaxPool
+        if type(layer).__name__ == "MaxPooling2D":
+            layer.call = lambda x, own=layer: nnx.max_pool(x, own.pool_size, own.strides)
 
     def logits(x):
         return network(x)

@@ -17,7 +17,7 @@ from nattack_core.querying.outputs import TagReader
 from nattack_core.querying.probing import OWN_PROBES
 from nattack_core.querying.reading import Reading
 
-_JITTER = 0.06  # of a side: the most that each edge of a view lies from the image's
+_JITTER = 0.2  # of a side: the most that each edge of a view lies from the image's
 
 
 class Surrogate:

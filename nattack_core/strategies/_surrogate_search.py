@@ -20,9 +20,9 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 from nattack_core.strategies.gradient import defenders_of, projected
 
 _STEPS = 4  # of descent, for each suggestion
-_MOMENTUM = 0.8
-_LONGEST, _SHORTEST, _GROWTH, _SHRINKING = 1.0, 0.1, 1.2, 0.7  # of a step, in radii
-_SOFTNESS = 0.2  # of a maximum over classes, as a share of its lead over their median
+_MOMENTUM = 0.9
+_LONGEST, _SHORTEST, _GROWTH, _SHRINKING = 0.5, 0.1, 1.2, 0.7  # of a step, in radii
+_SOFTNESS = 0.06  # of a maximum over classes, as a share of its lead over their median
 _GAIN_MEMORY = 0.6
 # The surrogates lead while, at their recent gain, success is within this many more queries than
 # the other search has had. Otherwise they have a share of the queries, which falls as those grow.
