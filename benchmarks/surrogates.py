@@ -39,7 +39,10 @@ def rows(name, options):
     def run(surrogates):
         counts, seconds = clocked(case.run, options.seed, gradients=False, surrogates=surrogates)
         broken = f"{np.isfinite(counts).sum()} of {len(counts)} broken"
-        return counts, f"{broken}, median {np.median(counts):g} queries, {seconds[1]:.0f} CPU seconds"
+        return (
+            counts,
+            f"{broken}, median {np.median(counts):g} queries, {seconds[1]:.0f} CPU seconds",
+        )
 
     alone, facts = run([])
     yield f"{name}: no surrogate", facts, ""

@@ -28,7 +28,7 @@ class Surrogate:
         if self._size != images.layout.chw[1:]:
             first = images.read(np.arange(min(len(images), OWN_PROBES)), CPU)
             resized = upsample(to_pixels(first), self._size).clip(0, 1)
-            readings = open_images(resized, Framing(None, None))
+            readings = open_images(resized, Framing())
             images = next(each for each in readings if each.layout.name == "NCHW")
         reader = attacked.traits.reader
         tags = isinstance(reader, TagReader) and attacked.reading.returns == "tags"
