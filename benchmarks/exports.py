@@ -95,7 +95,12 @@ def from_keras(family, path, images, weights):
     import keras
     import tensorflow as tf
 
-    for layer in network._flatten_layers():  # tf2onnx writes the exact GELU as an invalid operator
+    # tf2onnx writes the exact GELU and a grouped convolution as operators that do not exist.
+    for layer in network._flatten_layers():
+        if getattr(layer, "groups", 1) > 1:
+            layer.convolution_op = lambda x, kernel: keras.ops.depthwise_conv(
+                x, keras.ops.swapaxes(kernel, 2, 3), padding="same"
+            )
         if getattr(layer, "activation", None) is keras.activations.gelu:
             layer.activation = functools.partial(keras.activations.gelu, approximate=True)
     network.export(str(path), format="onnx", verbose=False)

@@ -20,14 +20,14 @@ def surrogate_gradients(
     weights: HostArray,
     chosen: HostArray,
     chance: HostArray,
-) -> Array:
-    """Return the gradient of each row's weighted classes on the surrogate `chosen` for that row."""
-    device = problem.device
+) -> tuple[Array, Array]:
+    """Return each row's scores on the surrogate `chosen` for it, and their weighted gradient."""
+    device, images = problem.device, slots.image[batch.slot_of_row]
     pixels = canvas.draw(moves.copy(), batch, np.ones(batch.rows, bool))[0]
-    weights = problem.goal.pull_back(weights, slots.image[batch.slot_of_row])
-    gradients = device.xp.empty_like(pixels)
+    weights = problem.goal.pull_back(weights, images)
+    logits, gradients = device.xp.empty(weights.shape, np.float32), device.xp.empty_like(pixels)
     for index, surrogate in enumerate(problem.surrogates):
         if len(rows := np.flatnonzero(chosen == index)):
             at = device.put(rows)
-            gradients[at] = surrogate.gradients(pixels[at], weights[rows], chance[rows])
-    return canvas.gather(gradients, batch)
+            logits[at], gradients[at] = surrogate(pixels[at], weights[rows], chance[rows])
+    return problem.goal.as_classes(logits, images), canvas.gather(gradients, batch)

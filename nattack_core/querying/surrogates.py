@@ -8,6 +8,7 @@ import numpy as np
 
 from nattack_core.adapters.data.images import Images, open_images, to_pixels
 from nattack_core.adapters.data.pictures import Framing
+from nattack_core.adapters.models.base import NoBackwardError
 from nattack_core.adapters.models.onnx_model import OnnxModel
 from nattack_core.errors import InputError
 from nattack_core.kernels.device import CPU, Array, HostArray
@@ -42,10 +43,10 @@ class Surrogate:
                 "model's classes, in the same order"
             )
 
-    def gradients(self, pixels: Array, weights: HostArray, chance: HostArray) -> Array:
-        """Return the gradient of each row's weighted logits, for NCHW pixels.
+    def __call__(self, pixels: Array, weights: HostArray, chance: HostArray) -> tuple[Array, Array]:
+        """Return the logits of NCHW pixels, and the gradient of their sum under each row's weights.
 
-        Each row is seen slightly shifted and stretched, as its four numbers in `chance` say, since
+        Each row is seen shifted and stretched, as its four numbers in `chance` say, since
         such gradients transfer better (Xie et al., 2019).
         """
         device, edges = self._model.counter.device, _JITTER * (2 * chance - 1)
@@ -54,8 +55,17 @@ class Surrogate:
             for axis, (target, source) in enumerate(zip(self._size, pixels.shape[2:], strict=True))
         )
         seen = down @ pixels @ across.swapaxes(2, 3)
-        found = self._model.differentiator(self._model.connection.feed.apply(seen), weights)[1]
-        return down.swapaxes(2, 3) @ device.xp.nan_to_num(found, posinf=0, neginf=0) @ across
+        fed = self._model.connection.feed.apply(seen)
+        try:
+            logits, found = self._model.differentiator(fed, weights)
+        except NoBackwardError as error:
+            raise _unusable(self.source, error) from error
+        found = device.xp.nan_to_num(found, posinf=0, neginf=0)
+        return logits, down.swapaxes(2, 3) @ found @ across
+
+
+def _unusable(source: OnnxModel, error: Exception) -> InputError:
+    return InputError(f"the surrogate {source.path} cannot be used: {error}")
 
 
 def _views(target: int, source: int, edges: HostArray) -> HostArray:
@@ -90,5 +100,5 @@ def open_surrogates(
             with attacked.counter.device.activate():
                 opened.append(Surrogate(source, attacked, images))
         except InputError as error:
-            raise InputError(f"the surrogate {source.path} cannot be used: {error}") from error
+            raise _unusable(source, error) from error
     return opened

@@ -25,7 +25,7 @@ _LONGEST, _SHORTEST, _GROWTH, _SHRINKING = 0.5, 0.1, 1.2, 0.7  # of a step, in r
 _SOFTNESS = 0.06  # of a maximum over classes, as a share of its lead over their median
 _GAIN_MEMORY = 0.6
 # The surrogates lead while, at their recent gain, success is within this many more queries than
-# the other search has had. Otherwise they have a share of the queries, which falls as those grow.
+# they have had. Otherwise they have a share of the queries, which falls as those grow.
 _HORIZON, _SHARE, _SHARE_POWER = 8, 0.25, 0.6
 _STREAM = 2**20  # of random numbers, apart from those of the other search
 
@@ -41,6 +41,7 @@ class SurrogateState:
     margin: HostArray
     step: HostArray
     gain: HostArray  # the recent fall of the margin, per suggestion
+    credible: HostArray  # (slots, surrogates): whether each nearly agrees on the clean image
     suggesting: HostArray  # whether the next row is a suggestion
     probes: HostArray | None = None  # among the inner search's rows last asked
 
@@ -85,6 +86,7 @@ class SurrogateSearch(Strategy[SurrogateState]):
             margin=np.zeros(slots.capacity),
             step=np.zeros(slots.capacity),
             gain=np.zeros(slots.capacity),
+            credible=np.zeros((slots.capacity, self.surrogates), bool),
             suggesting=np.zeros(slots.capacity, bool),
         )
 
@@ -94,7 +96,10 @@ class SurrogateSearch(Strategy[SurrogateState]):
         state.best[at] = state.momentum[at] = 0
         state.scores[new], state.margin[new] = scores, slots.clean_margin[new]
         losses = slots.task.goal.margins_and_losses(scores, slots.image[new])[1]
-        state.loss[new], state.step[new], state.suggesting[new] = losses, _LONGEST, True
+        state.loss[new], state.step[new] = losses, _LONGEST
+        for index in range(self.surrogates):
+            state.credible[new, index] = _nearly_agrees(slots, new, state.best[at], index)
+        state.suggesting[new] = state.credible[new].any(axis=1)
         state.view.asked[new] = state.view.steps[new] = state.gain[new] = 0
         self.inner.start(state.inner, state.view, new, scores)
 
@@ -142,9 +147,12 @@ class SurrogateSearch(Strategy[SurrogateState]):
         weights = _objectives(slots, which, state.scores[which], chance[:, 4 * _STEPS :])
         sizes = (state.step[which] * task.pixel_radius).astype(np.float32).reshape(-1, 1, 1, 1)
         moves, momentum, clean = state.best[at], state.momentum[at], slots.clean[at]
+        used = state.credible[which] | ~state.credible[which].any(axis=1, keepdims=True)
         for step in range(_STEPS):
-            chosen, view = (made * _STEPS + step) % self.surrogates, chance[:, 4 * step :][:, :4]
-            gradients = slots.surrogate_gradients(batch, moves, weights, chosen, view)
+            turn = (made * _STEPS + step) % used.sum(axis=1)
+            chosen = (used.cumsum(axis=1) > turn[:, None]).argmax(axis=1)
+            view = chance[:, 4 * step : 4 * step + 4]
+            gradients = slots.surrogate_gradients(batch, moves, weights, chosen, view)[1]
             peaks = task.device.xp.maximum(abs(gradients).max(axis=(1, 2, 3), keepdims=True), 1e-37)
             momentum = _MOMENTUM * momentum + unit_rms(gradients / peaks)
             linf = task.region.norm == "linf"
@@ -180,7 +188,18 @@ class SurrogateSearch(Strategy[SurrogateState]):
         others = state.view.asked[which]
         made = slots.asked[which] + batch.sizes - others
         near = state.margin[which] < state.gain[which] * (_HORIZON + made)
-        state.suggesting[which] = near | (made < _SHARE * others**_SHARE_POWER)
+        doubted = ~state.credible[which].any(axis=1)
+        owed = made + doubted < _SHARE * others**_SHARE_POWER
+        state.suggesting[which] = (near & (made > doubted)) | owed
+
+
+def _nearly_agrees(slots: Slots, which: HostArray, zeros: Array, surrogate: int) -> HostArray:
+    """Say whether a surrogate ranks the model's class for each clean image among its best."""
+    scores, unmoved = slots.clean_scores[which], np.full((len(which), 4), 0.5)
+    chosen, weights = np.full(len(which), surrogate), np.zeros_like(scores)
+    own = to_host(slots.surrogate_gradients(Batch(which), zeros, weights, chosen, unmoved)[0])
+    named = np.take_along_axis(own, scores.argmax(axis=1, keepdims=True), axis=1)
+    return np.asarray((~(own < named)).sum(axis=1) ** 2 <= scores.shape[1])
 
 
 def _suggestions(state: SurrogateState, slots: Slots, which: HostArray) -> HostArray:

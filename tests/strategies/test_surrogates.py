@@ -112,7 +112,7 @@ def test_a_useless_one_costs_little_and_leaves_the_search_as_it_was(tmp_path, sc
     assert cost(guided) < 1.2 * cost(alone)
     same = (guided.adversarial == alone.adversarial).all(axis=(1, 2, 3)) & alone.success
     assert same.sum() > alone.success.sum() / 2
-    assert (guided.queries > alone.queries)[same].all()
+    assert (guided.queries >= alone.queries)[same].all()
 
 
 def test_batches_interruptions_and_workers_change_nothing(similar, tmp_path):
