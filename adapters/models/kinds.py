@@ -33,6 +33,18 @@ def as_model(given: Any) -> Model:
     )
 
 
+def as_surrogates(given: Any) -> list[OnnxModel]:
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    models = [as_model(each) if isinstance(each, str | os.PathLike) else each for each in listed]
+    for each in models:
+        if not isinstance(each, OnnxModel):
+            raise InputError(
+                f"a surrogate is a {type(each).__name__}, which has no gradients; give a list of "
+                "ONNX paths or OnnxModels"
+            )
+    return models
+
+
 def stored_model(record: dict[str, Any], run: Path, sha256: str | None) -> StoredModel:
     if "url" in record:
         return StoredServed(record, run)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,9 +14,10 @@ from nattack_core.engine.confirmation import FirstConfirmedExample, as_decided, 
 from nattack_core.engine.job import Job
 from nattack_core.engine.nearest import NearestConfirmedExample, NearestTracker
 from nattack_core.engine.stop_rule import Step, StopRule
+from nattack_core.engine.surrogate_gradients import surrogate_gradients
 from nattack_core.engine.tracker import ImageTracker
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import own_arithmetic, to_host
+from nattack_core.kernels.device import HostArray, own_arithmetic, to_host
 from nattack_core.kernels.noise import keyed_bits
 from nattack_core.querying.problem import Problem
 from nattack_core.strategies.base import Answer, Slots
@@ -51,6 +53,9 @@ class Engine:
         self.state = self.strategy.allocate(self.slots)
         shape = problem.images.layout.chw
         self.canvas = canvas_for(job.region, self.slots, problem.model.connection.feed, shape)
+        self.slots.surrogate_gradients = functools.partial(
+            surrogate_gradients, problem, self.slots, self.canvas
+        )
         self.originals = device.xp.empty((self.slots.capacity, *shape), problem.images.dtype)
         self.buffer = device.xp.empty((0, *task.shape), np.float32)
         self.waiting = job.pilot  # not yet looked at
@@ -61,8 +66,11 @@ class Engine:
         while len(self.waiting) or len(self.ready[0]):
             self._refill()
         for self.slots.pilot_step in range(STAGES[-1]):
-            if (self.slots.image >= 0).any():
-                self._step()
+            while (first := self.strategy.out_of_step(self.state, live := self._live())).any():
+                self._step(live[first])
+                yield
+            if len(live):
+                self._step(live)
                 yield
         self.slots.pilot_step = None
 
@@ -73,9 +81,12 @@ class Engine:
         self.waiting = job.images[~np.isin(job.images, job.pilot)]
         while len(self.waiting) or len(self.ready[0]) or (slots.image >= 0).any():
             self._refill()
-            if (slots.image >= 0).any():
-                self._step()
+            if len(live := self._live()):
+                self._step(live)
             yield
+
+    def _live(self) -> HostArray:
+        return np.flatnonzero(self.slots.image >= 0)
 
     def _admit(self) -> None:
         """Judge the next clean images."""
@@ -106,9 +117,8 @@ class Engine:
             with own_arithmetic():
                 self.strategy.start(self.state, slots, free, scores)
 
-    def _schedule(self) -> tuple[Batch, Batch]:
+    def _schedule(self, live: HostArray) -> tuple[Batch, Batch]:
         """Return the next step's populations, and the whole ones among them, which come first."""
-        live = np.flatnonzero(self.slots.image >= 0)
         sizes = self.strategy.population(self.state, self.slots, live)
         if self.slots.pilot_step is None:
             # Largest first: sizes that are powers of two then fill a step exactly.
@@ -123,10 +133,10 @@ class Engine:
             return batch, batch
         return batch, Batch(batch.slots[: whole.sum()], batch.sizes[: whole.sum()])
 
-    def _step(self) -> None:
+    def _step(self, live: HostArray) -> None:
         problem, slots, tracker = self.problem, self.slots, self.tracker
         xp, put = problem.device.xp, problem.device.put
-        batch, told = self._schedule()
+        batch, told = self._schedule(live)
         images = slots.image[batch.slots]
         if len(self.buffer) < batch.rows:
             self.buffer = xp.empty((batch.rows, *slots.task.shape), np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from nattack_core.querying import defaults
 from nattack_core.querying.counted_model import CountedModel, ProbeError, open_model
 from nattack_core.querying.outputs import OutputKind, Reader, TagReader
 from nattack_core.querying.reading import Reading
+from nattack_core.querying.surrogates import Surrogate, open_surrogates
 from nattack_core.request import Request
 from nattack_core.threat.goal import Goal, build_goal
 from nattack_core.threat.tags import build_tag_goal
@@ -33,6 +35,7 @@ class Problem:
     goal: Goal
     keys: HostArray  # each image's index in the whole data set, which keys its noise
     framing: Framing = dataclasses.field(default_factory=Framing)  # as it was applied to the images
+    surrogates: Sequence[Surrogate] = ()
 
     @property
     def device(self) -> Device:
@@ -61,7 +64,8 @@ def build_problem(request: Request) -> Problem:
         finally:
             rows_sent += sum(each.counter.take_count() for each in opened)
         model.counter.rows_sent = rows_sent
-        return Problem(model, images, goal, np.arange(len(images)), framing)
+        surrogates = open_surrogates(request.surrogates, model, images)
+        return Problem(model, images, goal, np.arange(len(images)), framing, surrogates)
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
