@@ -14,7 +14,8 @@ from nattack_core.kernels.device import Array, HostArray
 from nattack_core.kernels.rows import copy_rows
 from nattack_core.strategies.averaging import Averaging
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
-from nattack_core.strategies.guided import Guided, seed_shape
+from nattack_core.strategies.guided import Guided
+from nattack_core.strategies._seed_space import seed_shape
 from nattack_core.strategies.nattack import Nattack
 from nattack_core.strategies.waves import Waves
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import ClassVar, override
 
@@ -11,27 +10,17 @@ import numpy as np
 from nattack_core.kernels.bank import MEMORY, bank_add, bank_dots, bank_store, bank_weights
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.kernels.fields import MAX_AREA
 from nattack_core.kernels.gaps import GAPS
-from nattack_core.kernels.noise import white_table
 from nattack_core.kernels.rows import copy_rows
-from nattack_core.kernels.separable import Separable, resizer
 from nattack_core.strategies._class_slopes import ClassSlopes
 from nattack_core.strategies._covariance import Bands, Covariance
 from nattack_core.strategies._rivals import Rivals
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick
+from nattack_core.strategies._seed_space import SeedSpace, seed_shape
+from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
 
-REDUCED_AREA = 48 * 48  # at which an image larger than MAX_AREA is searched
 _SHARES = "band_shares"  # the prior's table
-_TABLE = 2**20
 _FIRST_HOPE = 0.25
 _FAR = 1e4  # radii; the projection turns so long a step into a corner or a point of the sphere
-
-
-def seed_shape(task: Task) -> tuple[int, ...]:
-    channels, height, width = task.shape
-    shrink = 1 if height * width <= MAX_AREA else math.sqrt(REDUCED_AREA / (height * width))
-    return channels, *(min(max(1, round(side * shrink)), 1024) for side in (height, width))
 
 
 @dataclass
@@ -40,10 +29,9 @@ class GuidedState:
 
     covariance: Covariance
     variances: Array  # at each of the prior's stages
-    enlarge: Separable | None
+    space: SeedSpace
     rivals: Rivals
     clean: Array
-    contrast: Array
     best: Array
     best_gaps: Array
     bank: Array  # a slope for each gap, then a ring of past moves times the covariance
@@ -53,11 +41,6 @@ class GuidedState:
     told: HostArray
     common: ClassSlopes | None
     history: list[tuple[HostArray, ...]] = field(default_factory=list)  # the pilot's
-
-    def reduced(self, images: Array) -> Array:
-        if self.enlarge is None:
-            return images
-        return self.enlarge.transposed(images) * np.float32(self.best[0].size / images[0].size)
 
 
 @dataclass(frozen=True)
@@ -91,15 +74,14 @@ class Guided(Strategy[GuidedState]):
 
     @override
     def allocate(self, slots: Slots) -> GuidedState:
-        task, shape = slots.task, seed_shape(slots.task)
-        covariance = Covariance(task.device, shape)
+        task, space = slots.task, SeedSpace(slots)
+        covariance, shape = space.covariance, space.shape
         return GuidedState(
             covariance,
             covariance.variances(slots.prior.tables[_SHARES]),
-            None if shape == task.shape else resizer(task.device, task.shape[1:], shape[1:]),
+            space,
             Rivals(slots),
             clean=slots.zeros(*shape),
-            contrast=slots.zeros(1, *shape[1:]),
             best=slots.zeros(*shape),
             best_gaps=slots.zeros(GAPS),
             bank=slots.zeros(GAPS + MEMORY, covariance.fields.size),
@@ -115,13 +97,12 @@ class Guided(Strategy[GuidedState]):
         covariance, put = state.covariance, slots.task.device.put
         at = put(new)
         state.rivals.choose(slots, new, scores)
-        state.clean[at] = state.best[at] = clean = state.reduced(slots.clean[at])
-        state.contrast[at] = covariance.contrast(clean)
+        state.clean[at] = state.best[at] = state.space.start(slots, at)
         state.bank[at, :GAPS], state.gram[at] = 0, 0
         state.best_gaps[at] = state.rivals.gaps(slots, new, put(scores))
         state.best_margin[new], state.told[new] = slots.clean_margin[new], 0
         if slots.offset is not None:  # expect the whole step to close a share of each gap
-            downhill = covariance.as_first_field(state.reduced(slots.first_direction(new)))
+            downhill = covariance.as_first_field(state.space.reduced(slots.first_direction(new)))
             lengths = abs(state.best_gaps[at]) * np.float32(
                 -_FIRST_HOPE / covariance.fields.plain_size
             )
@@ -132,38 +113,27 @@ class Guided(Strategy[GuidedState]):
 
     @override
     def ask(self, state: GuidedState, slots: Slots, batch: Batch, out: Array) -> None:
-        task, covariance = slots.task, state.covariance
-        channels, *sides = covariance.shape
-        chances = slots.uniforms(batch, 2 + channels)
-        odds = covariance.bands.odds(slots.recall(_SHARES, batch.slots))
-        band, signs = pick(batch.per_row(odds), chances[0]), np.where(chances[2:].T < 0.5, -1, 1)
-        table = white_table(task.device, _TABLE + math.prod(sides))
+        task, odds = slots.task, state.covariance.bands.odds(slots.recall(_SHARES, batch.slots))
         cooled = np.maximum((1 + state.told[batch.slot_of_row] / 30) ** -self.cooling, self.floor)
         sigma = cooled * (self.sigma if task.region.norm == "linf" else self.sigma_l2)
-        offsets, lengths = (chances[1] * _TABLE).astype(np.int32), sigma * _FAR * task.pixel_radius
-        textures = covariance.textures(table, offsets, band, signs, lengths)
-        means = self._means(state, slots, batch.slots)
-        if state.enlarge is None:
-            covariance.fields.sample(out, batch, means, textures, state.contrast)
-        else:
-            seeds = task.device.xp.empty((batch.rows, *covariance.shape), np.float32)
-            covariance.fields.sample(seeds, batch, means, textures, state.contrast)
-            state.enlarge(seeds, out)
+        means, lengths = self._means(state, slots, batch.slots), sigma * _FAR * task.pixel_radius
+        chances = slots.uniforms(batch, 2 + task.shape[0])
+        state.space.sample(out, batch, means, batch.per_row(odds), lengths, chances)
 
     def _means(self, state: GuidedState, slots: Slots, which: HostArray) -> Array:
         """Step down the slope that matters most, and a little towards the best point."""
         if state.common:
             state.common.catch_up(slots, which, state.rivals, state.bank)
         attention = state.rivals.attention(slots, which, state.best_gaps, state.told[which])
-        images = state.clean, state.best, state.contrast
+        images = state.clean, state.best, state.space.contrast
         length, pull = -_FAR * slots.task.pixel_radius, self.inertia * _FAR
         return state.covariance.fields.means(state.bank, which, attention, images, length, pull)
 
     @override
     def tell(self, state: GuidedState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        fields, sent = state.covariance.fields, state.reduced(answer.pixels)
+        fields, sent = state.covariance.fields, state.space.reduced(answer.pixels)
         scale = 1 / slots.task.pixel_radius
-        moves = fields.coefficients(sent, batch.slot_of_row, state.best, state.contrast, scale)
+        moves = fields.coefficients(sent, batch.slot_of_row, state.best, state.space.contrast, scale)
         gaps = state.rivals.gaps(slots, batch.slot_of_row, answer.scores)
         surprises = self._correct_slopes(state, slots, batch, moves, gaps)
 

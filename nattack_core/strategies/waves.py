@@ -110,6 +110,21 @@ class Waves(Strategy[WavesState]):
 
     @override
     def ask(self, state: WavesState, slots: Slots, batch: Batch, out: Array) -> None:
+        told = state.told[batch.slot_of_row]
+        measuring = (batch.per_row(batch.sizes) > 1) & (batch.rank_of_row == 0)
+        measuring |= (told == 0) & (slots.offset is not None)
+        self.repaint(state, slots, batch, out, told < self.whole, measuring)
+
+    def repaint(
+        self,
+        state: WavesState,
+        slots: Slots,
+        batch: Batch,
+        out: Array,
+        whole: HostArray,
+        measuring: HostArray,
+    ) -> None:
+        """Give each row a stroke: over the `whole` image, none if it is `measuring`, else in a window."""
         task, which, told = slots.task, batch.slot_of_row, state.told[batch.slot_of_row]
         chances = slots.uniforms(batch, 14)
         reuse, within, tilt, start = chances[6:10]
@@ -134,12 +149,10 @@ class Waves(Strategy[WavesState]):
 
         share = _WINDOWS[choices[:, WINDOW]] * (self.reach / (told + 1)) ** self.shrink
         sides = np.array(task.shape[1:])
-        size = np.rint(np.where(told < self.whole, 1, share)[:, None] * sides).clip(1, sides)
-        choices[told < self.whole, WINDOW] = -1
+        size = np.rint(np.where(whole, 1, share)[:, None] * sides).clip(1, sides)
+        choices[whole, WINDOW] = -1
         # Small windows favour the centre, as large ones do by their size.
         corner = np.floor((0.7 * chances[10:12] + 0.3 * chances[12:]).T * (sides - size + 1))
-        measuring = (batch.per_row(batch.sizes) > 1) & (batch.rank_of_row == 0)
-        measuring |= (told == 0) & (slots.offset is not None)
         size[measuring], choices[measuring] = 0, -1
 
         colours = _COLOURS[waves[:, 3].astype(int)][:, np.arange(task.shape[0]) % 3]
@@ -158,15 +171,20 @@ class Waves(Strategy[WavesState]):
 
     @override
     def tell(self, state: WavesState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        assert state.asked is not None
-        strokes, choices, waves = state.asked
-        which, losses, single = batch.slot_of_row, answer.host_losses, batch.sizes == 1
+        losses, single = answer.host_losses, batch.sizes == 1
         before = np.where(single, state.best_loss[batch.slots], losses[batch.starts])
         if slots.task.goal.targeted or slots.offset is not None:  # the first loss is not known
             before = np.where(state.told[batch.slots] == 0, losses[batch.starts] + 1e-3, before)
         gains = np.maximum(batch.per_row(before) - losses, 0)
         state.best_loss[batch.slots] = np.minimum(before, np.minimum.reduceat(losses, batch.starts))
+        self.keep(state, slots, batch, answer, gains)
 
+    def keep(
+        self, state: WavesState, slots: Slots, batch: Batch, answer: Answer, gains: HostArray
+    ) -> None:
+        """Keep the strokes that gained anything, and reward their choices."""
+        assert state.asked is not None
+        (strokes, choices, waves), which = state.asked, batch.slot_of_row
         order = np.lexsort((gains, batch.population_of_row))  # the best stroke goes on top
         helped = order[gains[order] > 0]
         kept = Batch(batch.slots, np.add.reduceat(gains > 0, batch.starts, dtype=np.int64))
@@ -184,7 +202,7 @@ class Waves(Strategy[WavesState]):
         state.rewards[batch.slots] = faded + np.add.reduceat(outcome, batch.starts)
 
         waves[: batch.rows, 0] = merit
-        best = batch.lowest_rows(losses)
+        best = batch.lowest_rows(-gains)
         best = best[gains[best] > 0]
         state.own_waves[which[best]] = np.concatenate(
             [waves[best, None], state.own_waves[which[best], :-1]], axis=1

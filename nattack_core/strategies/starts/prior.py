@@ -17,6 +17,8 @@ FORMAT = 1
 _MARK = "nattack_prior"
 # The steps at which what the pilot has learned so far comes into force.
 STAGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48])
+_FROM_CLEAN = "clean_"  # a table so named is learned from clean images, and so has only one stage
+_ADDED = frozenset({"guess_hits", "clean_examples"})  # tables that an older prior may lack
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,13 @@ class Prior:
 
     @classmethod
     def untaught(cls, initial: dict[str, HostArray]) -> Prior:
-        return cls({name: np.repeat(v[None], len(STAGES), 0) for name, v in initial.items()})
+        stages = {name: 1 if name.startswith(_FROM_CLEAN) else len(STAGES) for name in initial}
+        return cls({name: np.repeat(v[None], stages[name], 0) for name, v in initial.items()})
+
+    def completed(self, initial: dict[str, HostArray]) -> Prior:
+        """Return a prior that shares these tables, and has initial values for any that are missing."""
+        missing = {name: values[None] for name, values in initial.items() if name not in self.tables}
+        return Prior(self.tables | missing)
 
     def final(self) -> Prior:
         """All that was learned, in force from the first step."""
@@ -61,7 +69,8 @@ class Prior:
 
     def require_fit(self, wanted: dict[str, HostArray]) -> None:
         shapes = {name: table.shape[1:] for name, table in self.tables.items()}
-        if shapes != {name: values.shape for name, values in wanted.items()}:
+        lacking = _ADDED - shapes.keys()
+        if shapes != {name: values.shape for name, values in wanted.items() if name not in lacking}:
             raise InputError(
                 "the prior was learned by another strategy, for images or classes of another shape, "
                 "or with targets where this run has none or the reverse; leave it out"

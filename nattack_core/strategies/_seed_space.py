@@ -1,0 +1,81 @@
+"""A linear model of a large image's margin works at a reduced resolution, that of its seeds."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.fields import MAX_AREA
+from nattack_core.kernels.noise import white_table
+from nattack_core.kernels.separable import resizer
+from nattack_core.strategies._covariance import Covariance
+from nattack_core.strategies.base import Slots, Task, pick
+
+REDUCED_AREA = 48 * 48  # at which an image larger than MAX_AREA is searched
+_TABLE = 2**20
+
+
+def seed_shape(task: Task) -> tuple[int, ...]:
+    channels, height, width = task.shape
+    shrink = 1 if height * width <= MAX_AREA else math.sqrt(REDUCED_AREA / (height * width))
+    return channels, *(min(max(1, round(side * shrink)), 1024) for side in (height, width))
+
+
+def is_small(task: Task) -> bool:
+    """Say whether a linear model can afford every pixel."""
+    return seed_shape(task) == task.shape
+
+
+class SeedSpace:
+    """This holds the slopes' covariance and each slot's contrast, at the seeds' resolution."""
+
+    def __init__(self, slots: Slots) -> None:
+        task, self.shape = slots.task, seed_shape(slots.task)
+        self.covariance = Covariance(task.device, self.shape)
+        self.contrast = slots.zeros(1, *self.shape[1:])
+        self._resize = (
+            None if is_small(task) else resizer(task.device, task.shape[1:], self.shape[1:])
+        )
+
+    def start(self, slots: Slots, at: Array) -> Array:
+        """Measure the contrast of the clean images in the slots `at`, and return them reduced."""
+        clean = self.reduced(slots.clean[at])
+        self.contrast[at] = self.covariance.contrast(clean)
+        return clean
+
+    def reduced(self, images: Array) -> Array:
+        if self._resize is None:
+            return images
+        return self._resize.transposed(images) * np.float32(math.prod(self.shape) / images[0].size)
+
+    def enlarged(self, seeds: Array) -> Array:
+        return seeds if self._resize is None else self._resize(seeds)
+
+    def sample(
+        self,
+        out: Array,
+        batch: Batch,
+        means: Array,
+        odds: HostArray,
+        lengths: HostArray,
+        chances: HostArray,
+    ) -> None:
+        """Set each row of `out` to its population's mean plus a texture, enlarged.
+
+        odds: each row's, of each band. lengths: each texture's root mean square, with its sign.
+        chances: (2 + channels, rows) random numbers in [0, 1).
+        """
+        covariance, device = self.covariance, self.covariance.device
+        band, signs = pick(odds, chances[0]), np.where(chances[2:].T < 0.5, -1, 1)
+        table = white_table(device, _TABLE + math.prod(self.shape[1:]))
+        offsets = (chances[1] * _TABLE).astype(np.int32)
+        textures = covariance.textures(table, offsets, band, signs, lengths)
+        if self._resize is None:
+            covariance.fields.sample(out, batch, means, textures, self.contrast)
+        else:
+            seeds = device.xp.empty((batch.rows, *self.shape), np.float32)
+            covariance.fields.sample(seeds, batch, means, textures, self.contrast)
+            self._resize(seeds, out)

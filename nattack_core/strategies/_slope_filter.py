@@ -1,0 +1,86 @@
+"""A Kalman filter of each image's slope, for answers that are too coarse or noisy to fit exactly."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray, device_of
+from nattack_core.kernels.rows import unit_rms
+from nattack_core.strategies._seed_space import SeedSpace
+from nattack_core.strategies.base import Slots
+
+
+def population_sums(batch: Batch, weights: Array, rows: Array) -> Array:
+    """Return each population's sum of its (rows, size) `rows` times their (rows, 1) `weights`."""
+    if batch.rows == len(batch.slots):
+        return rows * weights
+    xp, size = device_of(rows).xp, rows.shape[1]
+    out = xp.empty((len(batch.slots), 1, size), np.float32)
+    for populations, span in batch.runs(1):
+        count = populations.stop - populations.start
+        shares, block = weights[span].reshape(count, 1, -1), rows[span].reshape(count, -1, size)
+        xp.matmul(shares, block, out=out[populations])
+    return out[:, 0]
+
+
+class SlopeFilter:
+    """Slopes are cosine coefficients, whose variances sum to 1. Only the diagonal of theirs is kept.
+
+    smoothness: the power of its size by which a band's first share is divided. contrast_share: of
+    the variance, for the field that follows the image's edges.
+    """
+
+    def __init__(self, slots: Slots, smoothness: float, contrast_share: float) -> None:
+        self.space = SeedSpace(slots)
+        covariance = self.space.covariance
+        bands, self._fields = covariance.bands, covariance.fields
+        shares = bands.initial_shares[:-1] * bands.counts[:-1] ** -smoothness
+        shares = np.append(shares / shares.sum() * (1 - contrast_share), contrast_share)[None]
+        self.odds, variances = bands.odds(shares), covariance.variances(shares)[0]
+        self._first_variances = variances / variances.sum()
+        self.clean = slots.zeros(*self.space.shape)
+        self.slopes, self._variances = (slots.zeros(self._fields.size) for _ in range(2))
+
+    def start(self, slots: Slots, new: HostArray, trust: float) -> None:
+        """`trust` is the length of the first slope, if an initialiser gives its direction."""
+        at = slots.task.device.put(new)
+        self.clean[at] = self.space.start(slots, at)
+        self.slopes[at], self._variances[at] = 0, self._first_variances
+        if slots.offset is not None:
+            downhill = self.space.reduced(slots.first_direction(new))
+            slopes = unit_rms(self.space.covariance.as_first_field(downhill))
+            size = self._fields.plain_size
+            self.slopes[at, :size] = slopes * np.float32(-trust / size**0.5)
+
+    def downhill(self, at: Array) -> Array:
+        """Return the seeds that point down the slots' slopes, with a root mean square of 1."""
+        return unit_rms(self._fields.pixels(-self.slopes[at], self.space.contrast[at]))
+
+    def moves(self, slots: Slots, batch: Batch, pixels: Array) -> Array:
+        """Return the coefficients, in radii, of each row's move from its clean image."""
+        sent, scale = self.space.reduced(pixels), 1 / slots.task.pixel_radius
+        contrast = self.space.contrast
+        return self._fields.coefficients(sent, batch.slot_of_row, self.clean, contrast, scale)
+
+    def gains(self, slot_of_row: Array, moves: Array) -> tuple[Array, Array]:
+        """Return the covariance times each move, and the (rows, 1) variance of the move's effect."""
+        gains = self._variances[slot_of_row]
+        gains *= moves
+        return gains, (gains[:, None] @ moves[:, :, None])[:, 0]
+
+    def update(
+        self, batch: Batch, at: Array, gains: Array, weights: tuple[Array, Array], fades: Array
+    ) -> None:
+        """Add gains to the slopes and take their squares from the variances, by the two `weights`.
+
+        fades: (populations, 1), the share of each slope that is forgotten first.
+        """
+        steps, shrinks = weights
+        self.slopes[at] = self.slopes[at] * (1 - fades) + population_sums(batch, steps, gains)
+        gains *= gains
+        variances = self._variances[at]
+        variances += (self._first_variances - variances) * (2 * fades)
+        # To first order this subtracts; unlike that, it stays positive in a large population.
+        known = population_sums(batch, shrinks, gains)
+        self._variances[at] = variances * variances / (variances + known + 1e-30)

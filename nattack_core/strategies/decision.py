@@ -1,0 +1,73 @@
+"""A search that needs only the predicted class. See docs/method.md."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, override
+
+import numpy as np
+
+from nattack_core.kernels.batch import Batch
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.strategies._decision_slopes import DecisionSlopes, note_examples
+from nattack_core.strategies._decision_waves import DecisionWaves
+from nattack_core.strategies._portfolio import MeasuresDistance, Portfolio, PortfolioState
+from nattack_core.strategies._seed_space import is_small
+from nattack_core.strategies.base import Answer, Slots, Strategy
+
+WAVES, SLOPES = range(2)
+
+
+@dataclass(frozen=True)
+class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
+    """Two searches shrink the radius at which the model is fooled, and the faster one leads.
+
+    race: the rows before the other search is tried. share: of the later rows, for the search that
+    does not lead, while the leader is more than `doubt` doublings of its rows from success.
+    """
+
+    needs_scores: ClassVar[bool] = False
+    takes_init: ClassVar[bool] = True
+    members: ClassVar[tuple[Strategy[Any], ...]] = (DecisionWaves(), DecisionSlopes())
+
+    race: int = 64
+    share: float = 0.1
+    doubt: float = 3.0
+
+    @override
+    def allocate(self, slots: Slots) -> PortfolioState:
+        return self.allocate_turns(slots)
+
+    @override
+    def distance(self, state: PortfolioState, slots: Slots, which: HostArray) -> HostArray:
+        started = (state.age[which] > 0) | (np.arange(2) == state.turn[which, None])
+        return np.asarray(np.where(started, state.distance[which], np.inf).min(axis=1))
+
+    @override
+    def first_turns(self, state: PortfolioState, slots: Slots, new: HostArray) -> HostArray:
+        return np.full(len(new), SLOPES if slots.task.goal.targeted else WAVES)
+
+    @override
+    def ask(self, state: PortfolioState, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
+        note_examples(slots)
+        return super().ask(state, slots, batch, out)
+
+    @override
+    def pass_turns(self, state: PortfolioState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        which, targeted = batch.slots, slots.task.goal.targeted
+        age = state.age[which]
+        total, favourite = age.sum(axis=1), SLOPES if is_small(slots.task) or targeted else WAVES
+        doublings, rows_needed = state.forecast(which)
+        # A short record flatters a search, so the other one must also be nearer at an equal age.
+        equal = state.distance_at(which, age.min(axis=1, keepdims=True), "right")
+        ahead = (equal.argmin(axis=1) != favourite) & (rows_needed.argmin(axis=1) != favourite)
+        leader = np.where(ahead | (state.distance[which, favourite] > state.distance[which, 1 - favourite]) & (age.min(axis=1) >= 16), 1 - favourite, favourite)
+        leader = np.where(total < self.race, favourite, leader)
+        rows = np.arange(len(which))
+        owed = (total >= self.race) & (age[rows, 1 - leader] < self.share * total)
+        turns = np.where(owed & (doublings[rows, leader] > self.doubt), 1 - leader, leader)
+        if not targeted:
+            waves: Any = self.members[WAVES]
+            guessing = waves.guessing(state.states[WAVES], state.views[WAVES], which)
+            turns[guessing & (age[:, SLOPES] == 0)] = WAVES
+        state.turn[which] = turns
