@@ -63,6 +63,11 @@ class Bands:
             shares / shares.sum() * (1 - _CONTRAST_SHARE), _CONTRAST_SHARE
         )
 
+    def smoothed(self, smoothness: float, contrast_share: float) -> HostArray:
+        """Return one row of shares: the initial ones, each over its band's size to a power."""
+        shares = self.initial_shares[:-1] * self.counts[:-1] ** -smoothness
+        return np.append(shares / shares.sum() * (1 - contrast_share), contrast_share)[None]
+
     def odds(self, shares: HostArray) -> HostArray:
         """How often to probe each band: most where a single direction holds most variance."""
         worth = shares**2 / self.counts**1.5

@@ -14,30 +14,16 @@ from typing import override
 import numpy as np
 
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, HostArray, to_host
-from nattack_core.kernels.rows import copy_rows, unit_rms
+from nattack_core.kernels.device import Array, HostArray
+from nattack_core.kernels.rows import unit_rms
+from nattack_core.strategies import _clean_images
 from nattack_core.strategies._portfolio import MeasuresDistance
+from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies._slope_filter import SlopeFilter, population_sums
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
 
-EXAMPLES = "clean_examples"  # the prior's table: a class plus 1, and then an image of that class
-_MOST_EXAMPLES, _MOST_EXAMPLE_VALUES = 64, 2**22
 _FAR = 1e4  # radii; the projection turns so long a step into a corner or a point of the sphere
 _BLEND = 2.0  # the rise of a level over which a probe turns into the known misclassified image
-_SIGN_MEAN = math.sqrt(2 / math.pi)  # of a unit normal value, given that it is positive
-
-
-def note_examples(slots: Slots) -> None:
-    """At the pilot's first step of a targeted run: keep one clean image of each class."""
-    if slots.pilot_step != 0 or not slots.task.goal.targeted:
-        return
-    table, live = slots.prior.tables[EXAMPLES][0], np.flatnonzero(slots.image >= 0)
-    live = live[np.argsort(slots.key[live])]
-    classes, first = np.unique(slots.clean_scores[live].argmax(axis=1), return_index=True)
-    classes, chosen = classes[: len(table)], live[first[: len(table)]]
-    table[: len(chosen), 0] = classes + 1
-    for row, slot in enumerate(chosen.tolist()):
-        table[row, 1:] = to_host(slots.clean[slot].ravel())
 
 
 @dataclass
@@ -52,6 +38,7 @@ class DecisionSlopesState:
     streak: HostArray  # equal answers in a row, negative for those that fooled
     offers: HostArray  # how often the estimate itself was tried inside the region
     next_offer: HostArray  # the least `rows` at which it is tried again
+    templates: _clean_images.Templates | None = None  # made once the pilot has filled their table
     offered: HostArray | None = None  # of each row last asked
 
 
@@ -66,25 +53,25 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     sigma_l2: float = 0.45
     cooling: float = 0.35
     floor: float = 0.3
-    step: float = 0.2
+    step: float = 0.25
     settling: float = 2.5
     least_step: float = 0.02
     drift: float = 0.5
     growth: float = 0.3
     following: float = 0.35
     forgetting: float = 0.002
-    smoothness: float = 0.35
+    smoothness: float = 0.42
     contrast_share: float = 0.45
     reach: float = 12.0
     reach_targeted: float = 2.0
     eagerness: float = 1.7
+    trust: float = 0.05
+    first_level: float = 0.2
     per: int = 48
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        count = min(task.class_count, _MOST_EXAMPLES, _MOST_EXAMPLE_VALUES // task.size)
-        shape = max(1, count), 1 + task.size
-        return {EXAMPLES: np.zeros(shape, np.float32)} if task.goal.targeted else {}
+        return _clean_images.initial_tables(task)
 
     @override
     def population(self, state: DecisionSlopesState, slots: Slots, live: HostArray) -> HostArray:
@@ -118,10 +105,12 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     def start(
         self, state: DecisionSlopesState, slots: Slots, new: HostArray, scores: HostArray
     ) -> None:
-        state.filter.start(slots, new, trust=0.1)
+        state.filter.start(slots, new)
         at = slots.task.device.put(new)
+        if slots.offset is not None:
+            state.filter.suggest(at, slots.first_direction(new), 2 * self.trust)
         state.centre[at], state.known[at] = 0, 0
-        state.level[new], state.found[new] = 2 * self.growth, False
+        state.level[new], state.found[new] = self.first_level, False
         for counts in (state.rows, state.told, state.streak, state.offers, state.next_offer):
             counts[new] = 0
 
@@ -129,16 +118,22 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     def ask(self, state: DecisionSlopesState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         task, which, put = slots.task, batch.slot_of_row, slots.task.device.put
         found, told, level = state.found[which], state.told[which], state.level[which]
+        opening = state.rows[which] == 0
+        if opening.any() and is_small(task):
+            state.templates = state.templates or _clean_images.Templates(slots)
+            guesses = state.templates.downhill(slots, which[opening])
+            state.filter.suggest(put(which[opening]), guesses, self.trust)
         due = (state.rows[which] >= state.next_offer[which]) & (batch.rank_of_row == 0)
         state.offered = offered = found & due & (level < self.eagerness * self._steps(told))
-        inside = offered | (level < 0)
+        inside = offered | (level < 0) | opening & (not task.goal.targeted)
 
         # Until the model is fooled, each texture is followed by its opposite.
         draws = slots.draw_numbers(batch)
-        mirrored = ~found & (state.rows[which] % 2 == 1)
+        mirrored = ~found & (state.rows[which] % 2 == 0) & ~opening
         chances = (slots.bits(which, draws - mirrored, 2 + task.shape[0], stream=1).T >> 11) / 2**53
         sigma = self.sigma if task.region.norm == "linf" else self.sigma_l2
-        sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor) * ~offered
+        sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
+        sigma *= np.where(opening, 0.1, ~offered)
         downhill = state.filter.downhill(put(batch.slots))
         odds = np.broadcast_to(state.filter.odds, (batch.rows, state.filter.odds.shape[1]))
         state.filter.space.sample(out, batch, downhill, odds, sigma * (1 - 2 * mirrored), chances)
@@ -148,8 +143,8 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         self._scale(state, slots, batch, out, downhill, radius, found & ~inside, inside)
         if blend.any():
             out += state.known[put(which)] * put(blend.astype(np.float32))[:, None, None, None]
-        if task.goal.targeted and len(lost := np.flatnonzero(~found & (state.rows[which] == 0))):
-            self._try_examples(slots, which[lost], lost, out)
+        if task.goal.targeted:
+            _clean_images.move_to_examples(slots, which[opening], opening.nonzero()[0], out)
         return np.asarray(~inside)
 
     def _scale(
@@ -185,14 +180,6 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
 
         ratio = (descent(extreme(downhill) * lengths) / (descent(moves) + 1e-20)).clip(0.6, 1.7)
         xp.multiply(moves, stretch + levelling * (ratio[..., None] - 1), out=out)
-
-    def _try_examples(self, slots: Slots, which: HostArray, rows: HostArray, out: Array) -> None:
-        """Replace these rows with the pilot's image of their target class, where it has one."""
-        table, put = slots.prior.tables[EXAMPLES][0], slots.task.device.put
-        has, entries = np.nonzero(table[:, 0] == slots.goal[which, None] + 1)
-        if len(has):
-            examples = put(table[entries, 1:].reshape(-1, *slots.task.shape))
-            copy_rows(out, rows[has], examples - slots.clean[put(which[has])], np.arange(len(has)))
 
     @override
     def tell(self, state: DecisionSlopesState, slots: Slots, batch: Batch, answer: Answer) -> None:

@@ -35,23 +35,22 @@ class SlopeFilter:
         self.space = SeedSpace(slots)
         covariance = self.space.covariance
         bands, self._fields = covariance.bands, covariance.fields
-        shares = bands.initial_shares[:-1] * bands.counts[:-1] ** -smoothness
-        shares = np.append(shares / shares.sum() * (1 - contrast_share), contrast_share)[None]
+        shares = bands.smoothed(smoothness, contrast_share)
         self.odds, variances = bands.odds(shares), covariance.variances(shares)[0]
         self._first_variances = variances / variances.sum()
         self.clean = slots.zeros(*self.space.shape)
         self.slopes, self._variances = (slots.zeros(self._fields.size) for _ in range(2))
 
-    def start(self, slots: Slots, new: HostArray, trust: float) -> None:
-        """`trust` is the length of the first slope, if an initialiser gives its direction."""
+    def start(self, slots: Slots, new: HostArray) -> None:
         at = slots.task.device.put(new)
         self.clean[at] = self.space.start(slots, at)
         self.slopes[at], self._variances[at] = 0, self._first_variances
-        if slots.offset is not None:
-            downhill = self.space.reduced(slots.first_direction(new))
-            slopes = unit_rms(self.space.covariance.as_first_field(downhill))
-            size = self._fields.plain_size
-            self.slopes[at, :size] = slopes * np.float32(-trust / size**0.5)
+
+    def suggest(self, at: Array, downhill: Array, trust: float) -> None:
+        """Add to each slope one of length `trust`, which falls along the image `downhill`."""
+        slopes = unit_rms(self.space.covariance.as_first_field(self.space.reduced(downhill)))
+        size = self._fields.plain_size
+        self.slopes[at, :size] -= slopes * np.float32(trust / size**0.5)
 
     def downhill(self, at: Array) -> Array:
         """Return the seeds that point down the slots' slopes, with a root mean square of 1."""

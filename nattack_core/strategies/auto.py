@@ -3,52 +3,44 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, override
 
 import numpy as np
 
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, HostArray
-from nattack_core.kernels.rows import copy_rows
+from nattack_core.kernels.device import Array, HostArray, to_host
+from nattack_core.kernels.margin import margins_and_losses
+from nattack_core.strategies._clean_images import fill_tables
+from nattack_core.strategies._hidden_scores import filled_in, hidden, only_the_top
+from nattack_core.strategies._portfolio import Portfolio, PortfolioState
+from nattack_core.strategies._score_check import ScoreCheck
+from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies.averaging import Averaging
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
+from nattack_core.strategies.decision import Decision
 from nattack_core.strategies.guided import Guided
-from nattack_core.strategies._seed_space import seed_shape
 from nattack_core.strategies.nattack import Nattack
 from nattack_core.strategies.waves import Waves
 
-MEMBERS: tuple[Strategy[Any], ...] = (Guided(), Waves(), Nattack())
-GUIDED, WAVES, NATTACK = range(3)
+GUIDED, WAVES, NATTACK, DECISION, CHECK = range(5)
+_CHECK = ScoreCheck()
 # Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
 # this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
 _TEXTURED = 0.33
-# A member's lowest margin is noted when its rows reach each of these counts.
-_MARKS = np.unique(np.append(0, np.rint(2 ** (np.arange(121) / 4))))
-
-
-def _is_small(task: Task) -> bool:
-    """Whether the linear model can afford every pixel."""
-    return seed_shape(task) == task.shape
+_COARSE = 0.7  # of recent rows; if more only repeat a margin, the scores are too coarse to follow
+_REPEAT_MEMORY = 0.75
 
 
 @dataclass
-class AutoState:
-    """Arrays are (slots, members, ...). A member has state for a slot once it has had a turn."""
-
-    states: list[Any]
-    views: list[Slots]  # the engine's slots, but with each member's own count of rows
-    asked: HostArray  # all rows; this keys the noise, so a restart draws anew
-    age: HostArray  # rows since the last start
-    lowest: HostArray
-    curves: HostArray  # `lowest` at each of _MARKS
-    turn: HostArray  # (slots,): the member that asks next
-    probes: HostArray | None = None  # of the batch last asked, if any member sent some
+class AutoState(PortfolioState):
+    repeats: HostArray = None  # type: ignore[assignment]  # (slots, 2): recent repeats, and rows
+    speaks: HostArray = None  # type: ignore[assignment]  # whether any row gave a new margin
+    hides: HostArray = None  # type: ignore[assignment]  # whether the clean scores have a floor
 
 
 @dataclass(frozen=True)
-class Auto(Strategy[AutoState]):
+class Auto(Portfolio[AutoState]):
     """A search that is more than `doubt` doublings of its queries from success is challenged.
 
     opening: the rows of each runner in the first race. race: the rows during which it decides who
@@ -57,6 +49,7 @@ class Auto(Strategy[AutoState]):
     """
 
     takes_init: ClassVar[bool] = True
+    members: ClassVar[tuple[Strategy[Any], ...]] = Guided(), Waves(), Nattack(), Decision(), _CHECK
 
     doubt: float = 4.0
     opening: int = 8
@@ -71,119 +64,109 @@ class Auto(Strategy[AutoState]):
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        tables = {k: v for member in MEMBERS for k, v in member.initial_prior(task).items()}
-        return {**tables, "noise_harm": np.zeros(1)}
+        return {**super().initial_prior(task), "noise_harm": np.zeros(1)}
 
     @override
     def allocate(self, slots: Slots) -> AutoState:
-        table = slots.capacity, len(MEMBERS)
-        asked, views = np.zeros(table, np.int64), [copy.copy(slots) for _ in MEMBERS]
-        for view, own in zip(views, asked.T, strict=True):
-            view.asked = own
-        return AutoState(
-            [member.allocate(slots) for member in MEMBERS],
-            views,
-            asked,
-            age=np.zeros(table, np.int64),
-            lowest=np.zeros(table),
-            curves=np.zeros((*table, len(_MARKS))),
-            turn=np.zeros(slots.capacity, np.int64),
-        )
+        state, count = AutoState(**vars(self.allocate_turns(slots))), slots.capacity
+        state.repeats, (state.speaks, state.hides) = np.zeros((count, 2)), np.zeros((2, count), bool)
+        state.states[CHECK] = _CHECK.allocate(slots)
+        scores, margins = slots.clean_scores.copy(), slots.clean_margin.copy()
+        for view in state.views:  # the members see hidden scores filled in
+            view.clean_scores, view.clean_margin = scores, margins
+        return state
 
     @override
     def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        state.asked[new], state.age[new] = 0, 0
-        state.turn[new] = GUIDED if _is_small(slots.task) else WAVES
-        self._start_members(state, slots, new)
-
-    def _members(
-        self, state: AutoState, slots: Slots, which: HostArray
-    ) -> Iterator[tuple[int, Strategy[Any], Any, Slots, HostArray]]:
-        """Each member whose turn it is in some of the slots `which`, with a mask of those."""
-        turns = state.turn[which]
-        for index in sorted(set(turns.tolist())):
-            state.views[index].pilot_step = slots.pilot_step
-            yield index, MEMBERS[index], state.states[index], state.views[index], turns == index
-
-    def _start_members(self, state: AutoState, slots: Slots, which: HostArray) -> None:
-        which = which[state.age[which, state.turn[which]] == 0]
-        for index, member, own, view, mask in self._members(state, slots, which):
-            new = which[mask]
-            member.start(own, view, new, slots.clean_scores[new])
-            state.lowest[new, index] = slots.clean_margin[new]
-            state.curves[new, index] = slots.clean_margin[new, None]
+        state.repeats[new], state.speaks[new] = 0, False
+        state.hides[new] = hides = hidden(scores).any(axis=1)
+        view, goal = state.views[0], slots.task.goal
+        view.clean_scores[new], view.clean_margin[new] = scores, slots.clean_margin[new]
+        if hides.any():
+            view.clean_scores[new[hides]] = filled = filled_in(scores[hides])
+            both = margins_and_losses(filled, slots.goal[new[hides]], goal.targeted, goal.reject)
+            view.clean_margin[new[hides]] = both[0]
+        _CHECK.reset(state.states[CHECK], new)
+        super().start(state, slots, new, scores)
 
     @override
-    def population(self, state: AutoState, slots: Slots, live: HostArray) -> HostArray:
-        sizes = np.zeros(len(live), np.int64)
-        for _, member, own, view, mask in self._members(state, slots, live):
-            sizes[mask] = member.population(own, view, live[mask])
-        return sizes
-
-    @override
-    def groups(self, state: AutoState, live: HostArray) -> HostArray:
-        return np.asarray(state.turn[live])
+    def first_turns(self, state: AutoState, slots: Slots, new: HostArray) -> HostArray:
+        usual = GUIDED if is_small(slots.task) else WAVES
+        return np.where(only_the_top(slots.clean_scores[new]), DECISION, usual)
 
     @override
     def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
-        marked = np.zeros(batch.rows, bool)
-        for _, member, own, view, mask in self._members(state, slots, batch.slots):
-            part, rows = batch.part(mask)
-            if rows.stop - rows.start == part.rows:
-                probes = member.ask(own, view, part, out[rows])
-            else:  # a population that the budget cut short lies apart, at the batch's end
-                apart = slots.task.device.xp.empty((part.rows, *out.shape[1:]), np.float32)
-                probes = member.ask(own, view, part, apart)
-                copy_rows(out, batch.per_row(mask).nonzero()[0], apart, np.arange(part.rows))
-            if probes is not None:
-                marked[batch.per_row(mask)] = probes
-        state.probes = marked if marked.any() else None
-        return state.probes
+        fill_tables(state.views[0], slots.pilot_step)
+        return super().ask(state, slots, batch, out)
 
     @override
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        for _, member, own, view, mask in self._members(state, slots, batch.slots):
-            part, rows = batch.part(mask)
-            member.tell(own, view, part, answer.rows(rows))
-        at = batch.slots, state.turn[batch.slots]
-        margins = answer.host_margins
-        if state.probes is not None:  # they lie outside the region, so they show no progress
-            margins = np.where(state.probes[: batch.rows], np.inf, margins)
-        lowest = np.minimum.reduceat(margins, batch.starts)
-        state.lowest[at] = lowest = np.minimum(state.lowest[at], lowest)
-        ahead = state.age[at][:, None] < _MARKS
-        state.curves[at] = np.where(ahead, lowest[:, None], state.curves[at])
-        state.asked[at] += batch.sizes
-        state.age[at] += batch.sizes
+        which, turns = batch.slots, state.turn[batch.slots]
+        sizes = abs(answer.host_margins)  # a one-hot model's margin changes its sign at most
+        same = sizes == abs(slots.clean_margin[batch.slot_of_row])
+        state.speaks[which] |= np.logical_or.reduceat(~same, batch.starts)
+        if (rows := batch.per_row(state.hides[which] & (turns != DECISION))).any():
+            answer = _with_filled_scores(slots, batch, answer, rows)
+        same |= answer.host_margins == batch.per_row(state.distance[which, turns])
+        counted = (turns < DECISION) | (slots.asked[which] == 0)
+        recent = np.add.reduceat(same, batch.starts, dtype=float) / batch.sizes
+        state.repeats[which[counted]] *= _REPEAT_MEMORY
+        state.repeats[which] += np.column_stack([recent * counted, counted])
         if slots.pilot_step == 0:
-            drops = slots.clean_margin[batch.slot_of_row] - answer.host_margins.astype(float)
+            drops = state.views[0].clean_margin[batch.slot_of_row] - answer.host_margins.astype(float)
             slots.learn("noise_harm", drops.mean() / np.sqrt((drops**2).mean() + 1e-60))
-        textured = slots.recall("noise_harm", batch.slots)[:, 0] > _TEXTURED
-        grace = np.where(textured & _is_small(slots.task), self.opening, self.race)
-        which = batch.slots[state.asked[batch.slots].sum(axis=1) >= grace]
-        if len(which):
-            self._pass_turns(state, which)
-            self._start_members(state, slots, which)
+        super().tell(state, slots, batch, answer)
 
-    def _pass_turns(self, state: AutoState, which: HostArray) -> None:
-        asked, age, lowest = state.asked[which], state.age[which], state.lowest[which]
-        rows, total = np.arange(len(which)), asked.sum(axis=1, keepdims=True)
-        # Margins fall about evenly with the logarithm of the queries. Extend the last two doublings.
-        earlier = state.curves[
-            which[:, None], np.arange(len(MEMBERS)), _MARKS.searchsorted(age // 4)
-        ]
-        doublings = 2 * np.maximum(lowest, 0) / (earlier - lowest + 1e-30)
-        rows_needed = np.where(age > 0, age * (2 ** np.minimum(doublings, 500) - 1), np.inf)
-        leader = rows_needed.argmin(axis=1)
+    @override
+    def pass_turns(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        which, check, last = batch.slots, state.states[CHECK], state.turn[batch.slots]
+        total = state.asked[which].sum(axis=1)
+        repeats, rows = state.repeats[which].T
+        distrusted = (repeats > _COARSE * rows) | (check.failures[which] > 1)
+        small = is_small(slots.task)
+        textured = slots.recall("noise_harm", which)[:, 0] > _TEXTURED
+        contested = distrusted | (total >= np.where(textured & small, self.opening, self.race))
+        state.turn[which] = GUIDED if small else WAVES
+        if contested.any():
+            self._hold_contest(state, which[contested], distrusted[contested])
+        if not slots.task.goal.targeted:  # a lengthened move seldom keeps to one class
+            judge = copy.copy(state.views[0])
+            judge.asked = slots.asked
+            state.turn[which[_CHECK.prepare(check, judge, batch, answer, last < DECISION)]] = CHECK
+
+    def _hold_contest(self, state: AutoState, which: HostArray, distrusted: HostArray) -> None:
+        asked, age = state.asked[which], state.age[which]
+        rows, total = np.arange(len(which)), asked.sum(axis=1)
+        doublings, rows_needed = state.forecast(which)
+        leader = rows_needed[:, :DECISION].argmin(axis=1)
         # So short a record cannot be extended: the race goes to the lower margin at an equal age.
-        racing, mark = total[:, 0] < self.race, _MARKS.searchsorted(age[:, :2].min(axis=1), "right")
-        leader = np.where(
-            racing, state.curves[which, :2, mark - 1].argmin(axis=1) * (mark > 1), leader
-        )
+        racing, younger = total < self.race, age[:, :2].min(axis=1, keepdims=True)
+        ahead = state.distance_at(which, younger, "right")[:, :2].argmin(axis=1)
+        leader = np.where(racing & (younger[:, 0] > 0), ahead, leader)
 
-        owed = asked < np.where(racing[:, None], self.opening, self.share * total)
-        owed[:, NATTACK] &= total[:, 0] >= self.patience
+        owed = asked < np.where(racing, self.opening, self.share * total)[:, None]
+        owed[:, NATTACK] &= total >= self.patience
+        owed[:, CHECK] = False
+        # The class alone is slower than true scores, so it competes only with unchecked ones.
+        unchecked = ~state.states[CHECK].passed[which] & (total >= 2 * self.race)
+        unchecked &= doublings[rows, leader] > 2 * self.doubt
+        owed[:, DECISION] &= unchecked
         owed &= (doublings[rows, leader] > self.doubt)[:, None]
-        state.turn[which] = turn = np.where(owed.any(axis=1), owed.argmax(axis=1), leader)
+        turn = np.where(unchecked & (rows_needed[:, DECISION] < rows_needed[rows, leader]), DECISION, leader)
+        turn = np.where(owed.any(axis=1), owed.argmax(axis=1), turn)
+
+        heard = state.speaks[which] & (asked[:, :DECISION].sum(axis=1) < self.share * total)
+        state.turn[which] = turn = np.where(distrusted, np.where(heard, leader, DECISION), turn)
         stalled = (age[rows, turn] >= self.patience) & (doublings[rows, turn] > self.hopeless)
+        stalled &= turn != DECISION
         state.age[which[stalled], turn[stalled]] = 0
+
+
+def _with_filled_scores(slots: Slots, batch: Batch, answer: Answer, rows: HostArray) -> Answer:
+    """Return the answer with the hidden scores of some rows filled in."""
+    goal, put, scores = slots.task.goal, slots.task.device.put, to_host(answer.scores).copy()
+    scores[rows] = filled_in(scores[rows])
+    both = margins_and_losses(scores, slots.goal[batch.slot_of_row], goal.targeted, goal.reject)
+    margins = np.where(rows, both[0], answer.host_margins)
+    losses = np.where(rows, both[1], answer.host_losses)
+    return Answer(answer.pixels, put(scores), put(margins), margins, losses)

@@ -9,7 +9,8 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
-from nattack_core.strategies._decision_slopes import DecisionSlopes, note_examples
+from nattack_core.strategies._clean_images import fill_tables
+from nattack_core.strategies._decision_slopes import DecisionSlopes
 from nattack_core.strategies._decision_waves import DecisionWaves
 from nattack_core.strategies._portfolio import MeasuresDistance, Portfolio, PortfolioState
 from nattack_core.strategies._seed_space import is_small
@@ -49,7 +50,7 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
 
     @override
     def ask(self, state: PortfolioState, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
-        note_examples(slots)
+        fill_tables(slots, slots.pilot_step)
         return super().ask(state, slots, batch, out)
 
     @override
