@@ -57,7 +57,7 @@ def regress(task: Task, images: HostArray, scores: HostArray) -> HostArray:
     moves = fields.coefficients(
         centred.reshape(count, *task.shape), np.zeros(count, int), zero, zero[:, :1], 1
     )
-    gains = moves * covariance.variances(covariance.bands.smoothed(_SMOOTHNESS, 0))
+    gains = moves * covariance.variances(covariance.bands.tilted(_SMOOTHNESS, 1, 0)[None])
     system = (gains @ moves.T).astype(np.float64)
     system += (_RIDGE * np.trace(system) / count + 1e-9) * np.eye(count)
     slopes = (np.linalg.solve(system, scores).T @ gains).astype(np.float32)

@@ -17,6 +17,7 @@ from nattack_core.kernels.separable import Separable
 # Upper edges, as shares of the highest frequency, of an axis's bins and of the rings over them.
 _BIN_EDGES = np.array([0.06, 0.12, 0.22, 0.38, 0.6, 0.8, 1.0])
 _RING_EDGES = np.array([0.1, 0.17, 0.28, 0.45, 0.72, 1.1])
+_FIRST_FINE_RING = 4
 _COLOUR_SHARE = 0.25  # of the variance on the grey axis, at first
 _CONTRAST_SHARE = 0.3  # of the whole variance, at first
 _CONTRAST_FREQUENCY = 0.15  # above which the second field fades
@@ -58,15 +59,21 @@ class Bands:
         self.counts = (self.profiles * counts).sum(axis=(1, 2, 3, 4)).clip(1e-9)
         self.profiles /= self.counts[:, None, None, None, None] / counts.sum()
 
-        shares = np.where(rings > len(_RING_EDGES), _COLOUR_SHARE, 1) * self.counts[:-1] ** 0.7
+        self._coloured = rings > len(_RING_EDGES)
+        self.fine = np.append(~self._coloured & (rings >= _FIRST_FINE_RING), False)
+        shares = np.where(self._coloured, _COLOUR_SHARE, 1) * self.counts[:-1] ** 0.7
         self.initial_shares = np.append(
             shares / shares.sum() * (1 - _CONTRAST_SHARE), _CONTRAST_SHARE
         )
 
-    def smoothed(self, smoothness: float, contrast_share: float) -> HostArray:
-        """Return one row of shares: the initial ones, each over its band's size to a power."""
+    def tilted(self, smoothness: float, colour: float, contrast_share: float) -> HostArray:
+        """Return the initial shares, each over its band's size to the power `smoothness`.
+
+        Those of the coloured bands are also multiplied by `colour`.
+        """
         shares = self.initial_shares[:-1] * self.counts[:-1] ** -smoothness
-        return np.append(shares / shares.sum() * (1 - contrast_share), contrast_share)[None]
+        shares *= np.where(self._coloured, colour, 1)
+        return np.append(shares / shares.sum() * (1 - contrast_share), contrast_share)
 
     def odds(self, shares: HostArray) -> HostArray:
         """How often to probe each band: most where a single direction holds most variance."""

@@ -22,6 +22,7 @@ from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies._slope_filter import SlopeFilter, population_sums
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
 
+_FLIPS = "band_flips"  # the prior's table: (coarse, fine) × (probes that fooled, all probes)
 _FAR = 1e4  # radii; the projection turns so long a step into a corner or a point of the sphere
 _BLEND = 2.0  # the rise of a level over which a probe turns into the known misclassified image
 
@@ -32,12 +33,15 @@ class DecisionSlopesState:
     centre: Array  # a running mean of the probes' coefficients, which lies on the boundary
     known: Array  # a move that is known to fool the model
     level: HostArray  # the logarithm of the radius at the boundary, in radii
+    bend: HostArray  # the level beyond which a probe is blended with `known`
     found: HostArray  # whether any row has fooled the model
     rows: HostArray  # since the start
     told: HostArray  # answers learned from
     streak: HostArray  # equal answers in a row, negative for those that fooled
     offers: HostArray  # how often the estimate itself was tried inside the region
     next_offer: HostArray  # the least `rows` at which it is tried again
+    flips: HostArray  # as _FLIPS, of each slot's own probes
+    bands: HostArray | None = None  # of each row last asked
     templates: _clean_images.Templates | None = None  # made once the pilot has filled their table
     offered: HostArray | None = None  # of each row last asked
 
@@ -49,29 +53,28 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     reach: the radius, in radii, beyond which a probe is blended with the known misclassified image.
     """
 
-    sigma: float = 0.65
+    sigma: float = 0.75
     sigma_l2: float = 0.45
     cooling: float = 0.35
-    floor: float = 0.3
+    floor: float = 0.4
     step: float = 0.25
     settling: float = 2.5
-    least_step: float = 0.02
+    least_step: float = 0.012
     drift: float = 0.5
     growth: float = 0.3
     following: float = 0.35
     forgetting: float = 0.002
-    smoothness: float = 0.42
-    contrast_share: float = 0.45
     reach: float = 12.0
     reach_targeted: float = 2.0
     eagerness: float = 1.7
     trust: float = 0.05
     first_level: float = 0.2
-    per: int = 48
+    slack: float = 0.4
+    per: int = 96
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        return _clean_images.initial_tables(task)
+        return {**_clean_images.initial_tables(task), _FLIPS: np.zeros((2, 2))}
 
     @override
     def population(self, state: DecisionSlopesState, slots: Slots, live: HostArray) -> HostArray:
@@ -79,26 +82,27 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
 
     @override
     def distance(self, state: DecisionSlopesState, slots: Slots, which: HostArray) -> HostArray:
-        level = np.where(state.found[which], state.level[which], self._bend(slots.task) + _BLEND)
+        level = np.where(state.found[which], state.level[which], state.bend[which] + _BLEND)
         return np.asarray(np.maximum(level, 0) + self.least_step)
 
-    def _bend(self, task: Task) -> float:
-        """Return the level at which blending begins."""
-        return math.log(self.reach_targeted if task.goal.targeted else self.reach)
+    def fineness(self, state: DecisionSlopesState, which: HostArray) -> HostArray:
+        """Return from 0 to 1 how clearly the model reacts to fine textures."""
+        return np.asarray(state.filter.fineness[which])
 
     def _steps(self, told: HostArray) -> HostArray:
         return np.asarray(np.maximum(self.step * (1 + told / self.settling) ** -0.9, self.least_step))
 
     @override
     def allocate(self, slots: Slots) -> DecisionSlopesState:
-        filter_ = SlopeFilter(slots, self.smoothness, self.contrast_share)
+        filter_ = SlopeFilter(slots)
         return DecisionSlopesState(
             filter_,
             slots.zeros(filter_.slopes.shape[1]),
             slots.zeros(),
-            np.zeros(slots.capacity),
+            *np.zeros((2, slots.capacity)),
             np.zeros(slots.capacity, bool),
             *np.zeros((5, slots.capacity), np.int64),
+            flips=np.zeros((slots.capacity, 2, 2)),
         )
 
     @override
@@ -111,7 +115,8 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
             state.filter.suggest(at, slots.first_direction(new), 2 * self.trust)
         state.centre[at], state.known[at] = 0, 0
         state.level[new], state.found[new] = self.first_level, False
-        for counts in (state.rows, state.told, state.streak, state.offers, state.next_offer):
+        state.bend[new] = math.log(self.reach_targeted if slots.task.goal.targeted else self.reach)
+        for counts in (state.rows, state.told, state.streak, state.offers, state.next_offer, state.flips):
             counts[new] = 0
 
     @override
@@ -135,11 +140,12 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
         sigma *= np.where(opening, 0.1, ~offered)
         downhill = state.filter.downhill(put(batch.slots))
-        odds = np.broadcast_to(state.filter.odds, (batch.rows, state.filter.odds.shape[1]))
-        state.filter.space.sample(out, batch, downhill, odds, sigma * (1 - 2 * mirrored), chances)
+        odds, lengths = state.filter.odds(which), sigma * (1 - 2 * mirrored)
+        state.bands = state.filter.space.sample(out, batch, downhill, odds, lengths, chances)
 
-        blend = np.where(found, (level - self._bend(task)) / _BLEND, 0).clip(0, 1)
-        radius = np.exp(np.where(found, np.minimum(level, self._bend(task)), level)) * (1 - blend)
+        blend = np.where(found, (level - state.bend[which]) / _BLEND, 0).clip(0, 1)
+        radius = np.exp(np.where(found, np.minimum(level, state.bend[which]), level))
+        radius *= 1 - blend**2
         self._scale(state, slots, batch, out, downhill, radius, found & ~inside, inside)
         if blend.any():
             out += state.known[put(which)] * put(blend.astype(np.float32))[:, None, None, None]
@@ -187,6 +193,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         which, put, fooled = batch.slot_of_row, slots.task.device.put, answer.host_margins < 0
         offered, found = state.offered[: batch.rows], state.found[which]
         first, counted = fooled & ~found, found & ~offered
+        self._judge_fineness(state, slots, batch, fooled, ~offered & (state.rows[which] > 0))
         signs = np.where(fooled, -1, 1) * (counted | first)
         following = np.where(first, 1, counted * batch.per_row(self._following(batch)))
         weights = put(np.array([signs * 0.68, abs(signs) * 0.45, following], np.float32))[..., None]
@@ -195,15 +202,36 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         at, slot_of_row = put(batch.slots), put(which)
         moves = state.filter.moves(slots, batch, answer.pixels)
         moves -= state.centre[slot_of_row]
-        gains, variances = state.filter.gains(slot_of_row, moves)
+        gains, variances = state.filter.gains(batch, moves)
         variances += 1e-12
         shares = weights[0] / variances**0.5, weights[1] / variances
-        state.filter.update(batch, at, gains, shares, fades)
+        state.filter.update(batch, at, (moves, gains), shares, fades)
         state.centre[at] += population_sums(batch, weights[2], moves)
         if first.any():
             rows, new = put(np.flatnonzero(first)), put(which[first])
             state.known[new] = answer.pixels[rows] - slots.clean[new]
         self._move_levels(state, slots, batch, signs * counted, counted, first, offered)
+
+    def _judge_fineness(
+        self,
+        state: DecisionSlopesState,
+        slots: Slots,
+        batch: Batch,
+        fooled: HostArray,
+        textured: HostArray,
+    ) -> None:
+        """A model that is fooled more often by fine noise than by coarse has fine slopes."""
+        assert state.bands is not None
+        fine = state.filter.bands.fine[state.bands[: batch.rows]]
+        kinds, outcomes = np.column_stack([~fine, fine]), np.column_stack([fooled, fine | True])
+        flips = kinds[:, :, None] * outcomes[:, None] * textured[:, None, None].astype(float)
+        state.flips[batch.slots] += np.add.reduceat(flips, batch.starts)
+        if slots.pilot_step is not None:
+            slots.learn(_FLIPS, slots.learned(_FLIPS) + flips.sum(axis=0))
+        counts = slots.recall(_FLIPS, batch.slots) + state.flips[batch.slots]
+        coarse, fine = ((counts[..., 0] + 2) / (counts[..., 1] + 4)).T
+        error = 0.5 / np.sqrt(counts[:, 1, 1] + 4)
+        state.filter.fineness[batch.slots] = ((fine - coarse - error - 0.05) / 0.2).clip(0, 1)
 
     def _following(self, batch: Batch) -> HostArray:
         return np.asarray((1 - (1 - self.following) ** batch.sizes) / batch.sizes)
@@ -216,7 +244,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         *by_row: HostArray,
     ) -> None:
         """Raise a level after right answers and lower it after wrong ones (Robbins and Monro)."""
-        which, bend = batch.slots, self._bend(slots.task)
+        which, bend = batch.slots, state.bend[batch.slots]
         votes, count, first, offered = (
             np.add.reduceat(rows, batch.starts, dtype=np.int64) for rows in by_row
         )
@@ -232,6 +260,8 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         if slots.task.goal.targeted:
             arrived = np.full(len(which), bend + 0.5 * _BLEND)
         state.level[which] = np.where(state.found[which], followed, np.where(first, arrived, sought))
+        if not slots.task.goal.targeted:
+            state.bend[which] = np.where(first, np.minimum(bend, level + self.slack), bend)
         state.found[which] |= first > 0
         state.streak[which], state.told[which] = streak, told + count + first
         state.rows[which] += batch.sizes

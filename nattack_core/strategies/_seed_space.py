@@ -62,8 +62,8 @@ class SeedSpace:
         odds: HostArray,
         lengths: HostArray,
         chances: HostArray,
-    ) -> None:
-        """Set each row of `out` to its population's mean plus a texture, enlarged.
+    ) -> HostArray:
+        """Set each row of `out` to its population's mean plus a texture, and return their bands.
 
         odds: each row's, of each band. lengths: each texture's root mean square, with its sign.
         chances: (2 + channels, rows) random numbers in [0, 1).
@@ -79,3 +79,4 @@ class SeedSpace:
             seeds = device.xp.empty((batch.rows, *self.shape), np.float32)
             covariance.fields.sample(seeds, batch, means, textures, self.contrast)
             self._resize(seeds, out)
+        return band

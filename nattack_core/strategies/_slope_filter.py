@@ -10,6 +10,9 @@ from nattack_core.kernels.rows import unit_rms
 from nattack_core.strategies._seed_space import SeedSpace
 from nattack_core.strategies.base import Slots
 
+# The arguments of `Bands.tilted` for the two kinds of model.
+_SMOOTH, _FINE = (0.45, 1.0, 0.45), (-0.4, 0.4, 0.1)
+
 
 def population_sums(batch: Batch, weights: Array, rows: Array) -> Array:
     """Return each population's sum of its (rows, size) `rows` times their (rows, 1) `weights`."""
@@ -27,24 +30,32 @@ def population_sums(batch: Batch, weights: Array, rows: Array) -> Array:
 class SlopeFilter:
     """Slopes are cosine coefficients, whose variances sum to 1. Only the diagonal of theirs is kept.
 
-    smoothness: the power of its size by which a band's first share is divided. contrast_share: of
-    the variance, for the field that follows the image's edges.
+    The variances before any answer lie between those of a smooth model, such as an adversarially
+    trained one, and those of a model that reacts to fine textures. Each slot's `fineness` says where.
     """
 
-    def __init__(self, slots: Slots, smoothness: float, contrast_share: float) -> None:
+    def __init__(self, slots: Slots) -> None:
         self.space = SeedSpace(slots)
         covariance = self.space.covariance
-        bands, self._fields = covariance.bands, covariance.fields
-        shares = bands.smoothed(smoothness, contrast_share)
-        self.odds, variances = bands.odds(shares), covariance.variances(shares)[0]
-        self._first_variances = variances / variances.sum()
+        self.bands, self._fields = covariance.bands, covariance.fields
+        self._shares = np.array([self.bands.tilted(*_SMOOTH), self.bands.tilted(*_FINE)])
+        variances = covariance.variances(self._shares)
+        self._first_variances = variances / variances.sum(axis=1, keepdims=True)
+        self.fineness = np.zeros(slots.capacity)
         self.clean = slots.zeros(*self.space.shape)
-        self.slopes, self._variances = (slots.zeros(self._fields.size) for _ in range(2))
+        self.slopes, self._unknown = (slots.zeros(self._fields.size) for _ in range(2))
 
     def start(self, slots: Slots, new: HostArray) -> None:
         at = slots.task.device.put(new)
         self.clean[at] = self.space.start(slots, at)
-        self.slopes[at], self._variances[at] = 0, self._first_variances
+        self.slopes[at], self._unknown[at], self.fineness[new] = 0, 1, 0
+
+    def _mixtures(self, which: HostArray) -> HostArray:
+        return np.column_stack([1 - self.fineness[which], self.fineness[which]])
+
+    def odds(self, which: HostArray) -> HostArray:
+        """Return how often each of the slots `which` should probe each band."""
+        return self.bands.odds((self._mixtures(which)[:, :, None] * self._shares).sum(axis=1))
 
     def suggest(self, at: Array, downhill: Array, trust: float) -> None:
         """Add to each slope one of length `trust`, which falls along the image `downhill`."""
@@ -62,24 +73,32 @@ class SlopeFilter:
         contrast = self.space.contrast
         return self._fields.coefficients(sent, batch.slot_of_row, self.clean, contrast, scale)
 
-    def gains(self, slot_of_row: Array, moves: Array) -> tuple[Array, Array]:
+    def gains(self, batch: Batch, moves: Array) -> tuple[Array, Array]:
         """Return the covariance times each move, and the (rows, 1) variance of the move's effect."""
-        gains = self._variances[slot_of_row]
+        put, which = self.space.covariance.device.put, batch.slot_of_row
+        mixtures = put(self._mixtures(which).astype(np.float32))
+        gains = (mixtures[:, None] @ self._first_variances)[:, 0]
+        gains *= self._unknown[put(which)]
         gains *= moves
         return gains, (gains[:, None] @ moves[:, :, None])[:, 0]
 
     def update(
-        self, batch: Batch, at: Array, gains: Array, weights: tuple[Array, Array], fades: Array
+        self,
+        batch: Batch,
+        at: Array,
+        vectors: tuple[Array, Array],
+        weights: tuple[Array, Array],
+        fades: Array,
     ) -> None:
-        """Add gains to the slopes and take their squares from the variances, by the two `weights`.
+        """Take in one answer per row. vectors: the rows' moves and gains, which are overwritten.
 
+        weights: (rows, 1) each: that of a gain in the slope, and the answer's precision.
         fades: (populations, 1), the share of each slope that is forgotten first.
         """
-        steps, shrinks = weights
+        (moves, gains), (steps, precisions) = vectors, weights
         self.slopes[at] = self.slopes[at] * (1 - fades) + population_sums(batch, steps, gains)
-        gains *= gains
-        variances = self._variances[at]
-        variances += (self._first_variances - variances) * (2 * fades)
+        gains *= moves
+        unknown = self._unknown[at]
+        unknown += (1 - unknown) * (2 * fades)
         # To first order this subtracts; unlike that, it stays positive in a large population.
-        known = population_sums(batch, shrinks, gains)
-        self._variances[at] = variances * variances / (variances + known + 1e-30)
+        self._unknown[at] = unknown / (1 + population_sums(batch, precisions, gains))

@@ -17,6 +17,7 @@ from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies.base import Answer, Slots, Strategy
 
 WAVES, SLOPES = range(2)
+_WAVES, _SLOPES = DecisionWaves(), DecisionSlopes()
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,12 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
 
     needs_scores: ClassVar[bool] = False
     takes_init: ClassVar[bool] = True
-    members: ClassVar[tuple[Strategy[Any], ...]] = (DecisionWaves(), DecisionSlopes())
+    members: ClassVar[tuple[Strategy[Any], ...]] = _WAVES, _SLOPES
 
     race: int = 64
     share: float = 0.1
     doubt: float = 3.0
+    record: int = 32
 
     @override
     def allocate(self, slots: Slots) -> PortfolioState:
@@ -55,20 +57,26 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
 
     @override
     def pass_turns(self, state: PortfolioState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        which, targeted = batch.slots, slots.task.goal.targeted
-        age = state.age[which]
-        total, favourite = age.sum(axis=1), SLOPES if is_small(slots.task) or targeted else WAVES
-        doublings, rows_needed = state.forecast(which)
-        # A short record flatters a search, so the other one must also be nearer at an equal age.
+        which, rows, age = batch.slots, np.arange(len(batch.slots)), state.age[batch.slots]
+        total, (doublings, _) = age.sum(axis=1), state.forecast(which)
+        favourite = self._favourites(state, slots, which)
+        # The other search leads if it was nearer at an equal age, or is nearer now.
         equal = state.distance_at(which, age.min(axis=1, keepdims=True), "right")
-        ahead = (equal.argmin(axis=1) != favourite) & (rows_needed.argmin(axis=1) != favourite)
-        leader = np.where(ahead | (state.distance[which, favourite] > state.distance[which, 1 - favourite]) & (age.min(axis=1) >= 16), 1 - favourite, favourite)
-        leader = np.where(total < self.race, favourite, leader)
-        rows = np.arange(len(which))
+        nearer = (equal.argmin(axis=1) != favourite) & (age.min(axis=1) >= self.record)
+        nearer |= (state.distance[which].argmin(axis=1) != favourite) & (age.min(axis=1) >= self.record)
+        leader = np.where(nearer, 1 - favourite, favourite)
         owed = (total >= self.race) & (age[rows, 1 - leader] < self.share * total)
         turns = np.where(owed & (doublings[rows, leader] > self.doubt), 1 - leader, leader)
-        if not targeted:
-            waves: Any = self.members[WAVES]
-            guessing = waves.guessing(state.states[WAVES], state.views[WAVES], which)
+        if not slots.task.goal.targeted:
+            guessing = _WAVES.guessing(state.states[WAVES], state.views[WAVES], which)
             turns[guessing & (age[:, SLOPES] == 0)] = WAVES
         state.turn[which] = turns
+
+    def _favourites(self, state: PortfolioState, slots: Slots, which: HostArray) -> HostArray:
+        """Stripes suit large images and models that react to fine textures, but find no target."""
+        favourites = np.full(len(which), SLOPES if is_small(slots.task) else WAVES)
+        if slots.task.goal.targeted:
+            favourites[:] = SLOPES
+        elif (begun := state.age[which, SLOPES] > 0).any():
+            favourites[begun & (_SLOPES.fineness(state.states[SLOPES], which) > 0.7)] = WAVES
+        return favourites
