@@ -23,6 +23,9 @@ from nattack_core.strategies._slope_filter import SlopeFilter, population_sums
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
 
 _FLIPS = "band_flips"  # the prior's table: (coarse, fine) × (probes that fooled, all probes)
+# The arguments of `Bands.tilted` for a smooth model, such as an adversarially trained one, and for
+# one that reacts to fine textures.
+_SMOOTH, _FINE = (0.45, 1.0, 0.45), (-0.4, 0.4, 0.1)
 _FAR = 1e4  # radii; the projection turns so long a step into a corner or a point of the sphere
 _BLEND = 2.0  # the rise of a level over which a probe turns into the known misclassified image
 
@@ -30,9 +33,11 @@ _BLEND = 2.0  # the rise of a level over which a probe turns into the known misc
 @dataclass
 class DecisionSlopesState:
     filter: SlopeFilter
+    spectra: HostArray  # the bands' shares for _SMOOTH and _FINE
     centre: Array  # a running mean of the probes' coefficients, which lies on the boundary
     known: Array  # a move that is known to fool the model
     level: HostArray  # the logarithm of the radius at the boundary, in radii
+    fineness: HostArray  # from 0 to 1: how clearly the model reacts to fine textures
     bend: HostArray  # the level beyond which a probe is blended with `known`
     found: HostArray  # whether any row has fooled the model
     rows: HostArray  # since the start
@@ -85,10 +90,6 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         level = np.where(state.found[which], state.level[which], state.bend[which] + _BLEND)
         return np.asarray(np.maximum(level, 0) + self.least_step)
 
-    def fineness(self, state: DecisionSlopesState, which: HostArray) -> HostArray:
-        """Return from 0 to 1 how clearly the model reacts to fine textures."""
-        return np.asarray(state.filter.fineness[which])
-
     def _steps(self, told: HostArray) -> HostArray:
         return np.asarray(np.maximum(self.step * (1 + told / self.settling) ** -0.9, self.least_step))
 
@@ -97,9 +98,10 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         filter_ = SlopeFilter(slots)
         return DecisionSlopesState(
             filter_,
+            np.array([filter_.bands.tilted(*kind) for kind in (_SMOOTH, _FINE)]),
             slots.zeros(filter_.slopes.shape[1]),
             slots.zeros(),
-            *np.zeros((2, slots.capacity)),
+            *np.zeros((3, slots.capacity)),
             np.zeros(slots.capacity, bool),
             *np.zeros((5, slots.capacity), np.int64),
             flips=np.zeros((slots.capacity, 2, 2)),
@@ -109,12 +111,12 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     def start(
         self, state: DecisionSlopesState, slots: Slots, new: HostArray, scores: HostArray
     ) -> None:
-        state.filter.start(slots, new)
+        state.filter.start(slots, new, state.spectra[0])
         at = slots.task.device.put(new)
         if slots.offset is not None:
             state.filter.suggest(at, slots.first_direction(new), 2 * self.trust)
         state.centre[at], state.known[at] = 0, 0
-        state.level[new], state.found[new] = self.first_level, False
+        state.level[new], state.found[new], state.fineness[new] = self.first_level, False, 0
         state.bend[new] = math.log(self.reach_targeted if slots.task.goal.targeted else self.reach)
         for counts in (state.rows, state.told, state.streak, state.offers, state.next_offer, state.flips):
             counts[new] = 0
@@ -140,7 +142,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
         sigma *= np.where(opening, 0.1, ~offered)
         downhill = state.filter.downhill(put(batch.slots))
-        odds, lengths = state.filter.odds(which), sigma * (1 - 2 * mirrored)
+        odds, lengths = state.filter.bands.odds(state.filter.shares[which]), sigma * (1 - 2 * mirrored)
         state.bands = state.filter.space.sample(out, batch, downhill, odds, lengths, chances)
 
         blend = np.where(found, (level - state.bend[which]) / _BLEND, 0).clip(0, 1)
@@ -231,7 +233,9 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         counts = slots.recall(_FLIPS, batch.slots) + state.flips[batch.slots]
         coarse, fine = ((counts[..., 0] + 2) / (counts[..., 1] + 4)).T
         error = 0.5 / np.sqrt(counts[:, 1, 1] + 4)
-        state.filter.fineness[batch.slots] = ((fine - coarse - error - 0.05) / 0.2).clip(0, 1)
+        state.fineness[batch.slots] = fineness = ((fine - coarse - error - 0.05) / 0.2).clip(0, 1)
+        smooth, sharp = state.spectra
+        state.filter.shares[batch.slots] = smooth + fineness[:, None] * (sharp - smooth)
 
     def _following(self, batch: Batch) -> HostArray:
         return np.asarray((1 - (1 - self.following) ** batch.sizes) / batch.sizes)

@@ -10,8 +10,6 @@ from nattack_core.kernels.rows import unit_rms
 from nattack_core.strategies._seed_space import SeedSpace
 from nattack_core.strategies.base import Slots
 
-# The arguments of `Bands.tilted` for the two kinds of model.
-_SMOOTH, _FINE = (0.45, 1.0, 0.45), (-0.4, 0.4, 0.1)
 
 
 def population_sums(batch: Batch, weights: Array, rows: Array) -> Array:
@@ -30,32 +28,20 @@ def population_sums(batch: Batch, weights: Array, rows: Array) -> Array:
 class SlopeFilter:
     """Slopes are cosine coefficients, whose variances sum to 1. Only the diagonal of theirs is kept.
 
-    The variances before any answer lie between those of a smooth model, such as an adversarially
-    trained one, and those of a model that reacts to fine textures. Each slot's `fineness` says where.
+    `shares` holds each slot's variance before any answer, by band. A search may change it as it goes.
     """
 
     def __init__(self, slots: Slots) -> None:
         self.space = SeedSpace(slots)
-        covariance = self.space.covariance
-        self.bands, self._fields = covariance.bands, covariance.fields
-        self._shares = np.array([self.bands.tilted(*_SMOOTH), self.bands.tilted(*_FINE)])
-        variances = covariance.variances(self._shares)
-        self._first_variances = variances / variances.sum(axis=1, keepdims=True)
-        self.fineness = np.zeros(slots.capacity)
+        self.bands, self._fields = self.space.covariance.bands, self.space.covariance.fields
+        self.shares = np.zeros((slots.capacity, len(self.bands.counts)))
         self.clean = slots.zeros(*self.space.shape)
         self.slopes, self._unknown = (slots.zeros(self._fields.size) for _ in range(2))
 
-    def start(self, slots: Slots, new: HostArray) -> None:
+    def start(self, slots: Slots, new: HostArray, shares: HostArray) -> None:
         at = slots.task.device.put(new)
         self.clean[at] = self.space.start(slots, at)
-        self.slopes[at], self._unknown[at], self.fineness[new] = 0, 1, 0
-
-    def _mixtures(self, which: HostArray) -> HostArray:
-        return np.column_stack([1 - self.fineness[which], self.fineness[which]])
-
-    def odds(self, which: HostArray) -> HostArray:
-        """Return how often each of the slots `which` should probe each band."""
-        return self.bands.odds((self._mixtures(which)[:, :, None] * self._shares).sum(axis=1))
+        self.slopes[at], self._unknown[at], self.shares[new] = 0, 1, shares
 
     def suggest(self, at: Array, downhill: Array, trust: float) -> None:
         """Add to each slope one of length `trust`, which falls along the image `downhill`."""
@@ -75,10 +61,11 @@ class SlopeFilter:
 
     def gains(self, batch: Batch, moves: Array) -> tuple[Array, Array]:
         """Return the covariance times each move, and the (rows, 1) variance of the move's effect."""
-        put, which = self.space.covariance.device.put, batch.slot_of_row
-        mixtures = put(self._mixtures(which).astype(np.float32))
-        gains = (mixtures[:, None] @ self._first_variances)[:, 0]
-        gains *= self._unknown[put(which)]
+        covariance = self.space.covariance
+        gains = covariance.variances(self.shares[batch.slots] / self._fields.plain_size)
+        gains *= self._unknown[covariance.device.put(batch.slots)]
+        if batch.rows > len(batch.slots):
+            gains = gains[covariance.device.put(batch.population_of_row)]
         gains *= moves
         return gains, (gains[:, None] @ moves[:, :, None])[:, 0]
 

@@ -78,5 +78,5 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
         if slots.task.goal.targeted:
             favourites[:] = SLOPES
         elif (begun := state.age[which, SLOPES] > 0).any():
-            favourites[begun & (_SLOPES.fineness(state.states[SLOPES], which) > 0.7)] = WAVES
+            favourites[begun & (state.states[SLOPES].fineness[which] > 0.7)] = WAVES
         return favourites
