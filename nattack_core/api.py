@@ -1,4 +1,4 @@
-"""`attack()`: check the input, run the engine, hand back a Result."""
+"""`attack()` checks its input, drives a run and returns a Result."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import dataclasses
 import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Never
 
-from nattack_core.adapters.data.pictures import Size
+from nattack_core.adapters.data.masks import read_mask
+from nattack_core.adapters.data.pictures import Framing, Size
 from nattack_core.engine.confirmation import name_own_labels
 from nattack_core.engine.job import Job
 from nattack_core.errors import InputError
-from nattack_core.querying.preprocessing import require_plausible_accuracy
+from nattack_core.querying.preprocessing import require_best_preprocessing
 from nattack_core.querying.problem import Problem, build_problem
+from nattack_core.querying.unlabelled import require_readable_predictions
 from nattack_core.request import Request
 from nattack_core.results.result import Result
 from nattack_core.runs.cluster.executor import Cluster
@@ -29,6 +30,7 @@ from nattack_core.runs.storage import disk, saving
 from nattack_core.strategies.base import Strategy
 from nattack_core.strategies.starts.prior import Prior
 from nattack_core.threat.region import Region
+from nattack_core.threat.window import Window
 
 
 def attack(
@@ -36,7 +38,7 @@ def attack(
     images: Any,
     labels: Any = None,
     *,
-    eps: float | Sequence[float] | None = None,
+    eps: float | Sequence[float] | str | None = None,
     norm: str = "linf",
     targets: Any = None,
     strategy: str | Strategy[Any] = "auto",
@@ -55,15 +57,23 @@ def attack(
     workers: int | None = None,
     scheduler: str | None = None,
     client: Any = None,
+    returns: str = "auto",
+    threshold: float = 0.5,
+    trust_preprocessing: bool = False,
+    gradients: bool | None = None,
+    mask: Any = None,
     **unknown: Never,
 ) -> Result:
-    """Search for an adversarial example of each image, from the model's scores alone.
+    """Search for an adversarial example of each image, from the model's outputs alone.
+
+    By default, what survives on an ONNX file is then checked with gradients.
 
     model: an ONNX file's path, an OnnxModel, or a callable from a float32 batch in [0, 1], in the
         layout and array type of `images`, to scores.
     images: NCHW, NHWC, NHW or one image, as uint8 or floats in [0, 1]; or a folder or a file.
     labels: the true classes; left out, those stored with the images, or the model's predictions.
     eps, norm: the radius in [0, 1] pixel units, or several; "linf" (8/255 unless given) or "l2".
+        With eps="smallest", each image's smallest perturbation is sought.
     targets: the class that each image should be given, for a targeted attack.
     max_queries: the most evaluations that one image's search may use.
     run_dir: a folder to save the run in as it goes. The same call again resumes it.
@@ -74,7 +84,10 @@ def attack(
     if unknown:
         known = ", ".join(list(options)[2:])
         raise InputError(f"there is no option {min(unknown)!r}; the options are {known}")
-    request = Request(**options)
+    return run_request(Request(**options))
+
+
+def run_request(request: Request) -> Result:
     if cluster := Cluster.asked_for(request):  # this process only checks the input
         request = dataclasses.replace(request, device="cpu" if request.model.placeable else "auto")
     return solve(request, build_problem(request), cluster)
@@ -82,14 +95,23 @@ def attack(
 
 def solve(request: Request, problem: Problem, cluster: Cluster | None = None) -> Result:
     images, run_dir = problem.images, request.run_dir
-    regions = Region.all_of(request.eps, request.norm, images.dtype, math.prod(images.layout.item))
+    window = None
+    if request.mask is not None:
+        window = Window.of(read_mask(request.mask, images, Framing(request.resize, request.crop)))
+    size = math.prod(images.layout.item)
+    regions = Region.all_of(request.eps, request.norm, images.dtype, size, window)
     job = Job.of(request, problem, regions[0])
     job.fitted_to(problem)  # refuses an impossible job before a folder is made for it
-    setup = Setup.of(problem, job, regions, None if run_dir is None else Path(run_dir))
+    setup = Setup.of(request, problem, job, regions)
+    if request.fail_under is not None and not problem.goal.labelled:
+        raise InputError(
+            "--fail-under needs labels, as it judges accuracy; give them with --labels"
+        )
 
     with problem.device.activate(), contextlib.ExitStack() as stack:
         if run_dir is None or not disk.holds_run(run_dir):
-            _require_sound_classes(problem)
+            _require_sound_classes(problem, request)
+        checking = _wants_check(request, problem)
         if cluster:
             stack.enter_context(cluster)
         if run_dir is None:
@@ -97,9 +119,12 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
         else:
             state = stack.enter_context(saving.opened(run_dir, problem, job, setup))
             examples = state.folder.examples(problem.images)
+        executor = cluster or run_here
         RunDriver(
-            problem, job, regions, state, examples, cluster or run_here, request.progress
+            problem, job, regions, state, examples, executor, checking, request.progress
         ).run()
+        if request.fail_under is not None:
+            state.fail_under = request.fail_under
 
         goal = problem.goal
         result = outcome(
@@ -109,8 +134,20 @@ def solve(request: Request, problem: Problem, cluster: Cluster | None = None) ->
     return result
 
 
-def _require_sound_classes(problem: Problem) -> None:
-    require_plausible_accuracy(problem)
+def _wants_check(request: Request, problem: Problem) -> bool:
+    """Say whether gradients are to check the survivors. If they are demanded, they must exist."""
+    if request.gradients or request.strategy.needs_gradients:
+        if failure := problem.model.backward_failure():
+            raise InputError(f"there are no gradients, as {failure}; use a search by queries alone")
+        return not request.strategy.needs_gradients
+    usual = request.strategy.name == "auto" and not problem.model.connection.opaque
+    return usual and request.gradients is None
+
+
+def _require_sound_classes(problem: Problem, request: Request) -> None:
+    require_readable_predictions(problem)
+    if not request.trust_preprocessing:
+        require_best_preprocessing(problem)
     goal = problem.goal
     if not (goal.labelled or goal.names_labels_late):
         name_own_labels(problem)

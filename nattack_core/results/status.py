@@ -18,6 +18,14 @@ class Reason(enum.StrEnum):
     TIE = "tied top scores"
     CLOSE = "clean image too close to call"
     UNSEARCHED = "no queries left for a search"
+    NO_GRADIENT = "zero or NaN gradients"
+
+
+class Finder(enum.StrEnum):
+    """A finder says which kind of search found an example."""
+
+    QUERIES = "queries"
+    GRADIENTS = "gradients"
 
 
 OPEN = ""  # in place of a status, while an image is undecided
