@@ -46,7 +46,7 @@ def judge_clean(
         untouched = model.traits.searched is model.connection.untouched
         scores = model.traits.reader.exact(raw) if untouched else model.judge(pixels)
         if model.traits.randomised:
-            _judge_by_majority(problem, tracker, images, _Poll(problem, pixels, scores))
+            _judge_by_majority(problem, tracker, images, _Poll(problem, pixels, scores), scores)
         else:
             _judge_once(problem, tracker, images, scores)
     logits = to_host(model.traits.search_reader.logits(raw))
@@ -81,10 +81,15 @@ def _judge_once(
 
 
 def _judge_by_majority(
-    problem: Problem, tracker: ImageTracker, images: HostArray, poll: _Poll
+    problem: Problem, tracker: ImageTracker, images: HostArray, poll: _Poll, first: HostArray
 ) -> None:
     goal, labels = problem.goal, problem.goal.labels
     unnamed = goal.unnamed(images)
+    labels[images[unnamed]] = goal.best_class(first[unnamed])
+    clear = problem.model.slight_noise.settles(
+        goal.leads(first, images), lambda cases: goal.leads(poll.draw(cases), images[cases])
+    )
+    unnamed &= ~clear
     for _ in range(_LABEL_VOTES):
         if len(cases := np.flatnonzero(unnamed & (tracker.remaining(images) > 0))):
             poll.draw(cases)
@@ -92,8 +97,9 @@ def _judge_by_majority(
     labels[images[unnamed]] = problem.goal.best_class(poll.votes[unnamed])
     side, used = majority.decide(
         lambda cases: goal.standing(poll.draw(cases), images[cases]) > 0,
-        tracker.remaining(images),
+        tracker.remaining(images) * ~clear,
     )
+    side[clear] = goal.standing(first[clear], images[clear])
     tracker.queries[images] += used
     tracker.predicted[images] = goal.predictions(poll.votes)
     tracker.predicted[images[side > 0]] = labels[images[side > 0]]
@@ -154,16 +160,19 @@ class FirstConfirmedExample:
         if problem.model.traits.randomised:
             votes = np.zeros_like(poll.votes)  # of the draws that were fooled
 
-            def fooled(cases: HostArray) -> HostArray:
+            def margins(cases: HostArray) -> HostArray:
                 scores = poll.draw(cases)
-                yes: HostArray = problem.goal.margins(scores, images[cases]) < 0
-                votes[cases[yes]] += problem.goal.votes(scores[yes])
-                return yes
+                fresh = problem.goal.margins(scores, images[cases])
+                votes[cases[fresh < 0]] += problem.goal.votes(scores[fresh < 0])
+                return fresh
 
+            clear = problem.model.slight_noise.settles(np.minimum(seen, 0), margins, least_draws=1)
             tracker.attempts[images] += 1
             remaining, attempts = tracker.remaining(images), tracker.attempts[images]
-            upheld, used = majority.confirm(fooled, remaining, attempts)
-            upheld &= distances <= self._region.radius
+            upheld, used = majority.confirm(
+                lambda cases: margins(cases) < 0, remaining * ~clear, attempts
+            )
+            upheld = (upheld | clear) & (distances <= self._region.radius)
             tracker.queries[images] += used
             tracker.confirming[images] += used
         else:

@@ -83,7 +83,7 @@ class Engine:
         images, self.waiting = np.split(self.waiting, [self.step_rows])
         originals = problem.images.read(images, problem.device)
         scores = judge_clean(problem, tracker, images, originals, right=self.job.known_right)
-        tracker.close_spent(images, self.strategy.needs_scores)
+        tracker.close_spent(images, self.strategy)
         kept = np.flatnonzero(~tracker.retire(images))
         self.ready = [images[kept], originals[problem.device.put(kept)], scores[kept]]
 
@@ -170,5 +170,5 @@ class Engine:
         slots.steps[batch.slots] += 1
 
         exhausted = self.strategy.exhausted(self.state, slots, batch.slots)
-        tracker.close_spent(images, self.strategy.needs_scores, exhausted)
+        tracker.close_spent(images, self.strategy, exhausted)
         slots.image[batch.slots[tracker.retire(images)]] = -1

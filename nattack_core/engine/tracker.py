@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from nattack_core.kernels.batch import Batch
@@ -9,6 +11,7 @@ from nattack_core.kernels.device import Array, HostArray
 from nattack_core.querying.problem import Problem
 from nattack_core.results.record import Findings, new_records
 from nattack_core.results.status import OPEN, Reason, Status
+from nattack_core.strategies.base import Strategy
 
 FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
 FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
@@ -72,13 +75,12 @@ class ImageTracker:
         return np.asarray(affordable | (self.fooling[images] > _LIKELY))
 
     def close_spent(
-        self, images: HostArray, needs_scores: bool, exhausted: HostArray | bool = False
+        self, images: HostArray, strategy: Strategy[Any], exhausted: HostArray | bool = False
     ) -> None:
         """Decide those of `images` that are still open and have nothing left to try."""
         answers = self.answers[images]
-        hopeless = exhausted | (
-            needs_scores & (answers >= FLAT_PATIENCE) & (self.flat_answers[images] == answers)
-        )
+        all_flat = (answers >= FLAT_PATIENCE) & (self.flat_answers[images] == answers)
+        hopeless = exhausted | (all_flat & strategy.uses_scores & self._classless(images, strategy))
         images = images[(self.status[images] == OPEN) & (hopeless | (self.remaining(images) <= 0))]
         if not len(images):
             return
@@ -87,9 +89,14 @@ class ImageTracker:
         self.doubt(images[(self.margin[images] <= 0) & (self.attempts[images] == 0)], Reason.TIE)
         flat = self.flat_answers[images] >= FLAT_SHARE * self.answers[images]
         reason = Reason.NO_GRADIENT if self._by_gradients else Reason.FLAT
-        self.doubt(images[flat if needs_scores else ~self.saw_wrong[images]], reason)
+        blind = (flat | (not strategy.uses_scores)) & self._classless(images, strategy)
+        self.doubt(images[blind], reason)
         self.doubt(images[self.saw_nan[images]], Reason.NAN)
         self.doubt(images[self.answers[images] == 0], Reason.UNSEARCHED)
+
+    def _classless(self, images: HostArray, strategy: Strategy[Any]) -> HostArray:
+        """Return a mask of the images for which the predicted class gave the search no lead."""
+        return np.asarray(strategy.needs_scores | ~self.saw_wrong[images])
 
     def doubt(self, images: HostArray, reason: Reason) -> None:
         self.status[images], self.reason[images] = Status.INCONCLUSIVE, reason

@@ -17,6 +17,7 @@ from nattack_core.querying.counter import QueryCounter
 from nattack_core.querying.drift import DriftCheck
 from nattack_core.querying.gradients import Differentiator
 from nattack_core.querying.probing import ModelTraits, probe
+from nattack_core.querying.slight_noise import SlightNoise
 from nattack_core.querying.reading import Reading
 
 
@@ -55,6 +56,10 @@ class CountedModel:
 
     def search_outputs(self, fed: Array) -> Array:
         return self.counter.query(self.traits.searched, fed, self.traits.rows_interact)
+
+    @functools.cached_property
+    def slight_noise(self) -> SlightNoise:
+        return SlightNoise(self.traits)
 
     @functools.cached_property
     def differentiator(self) -> Differentiator:

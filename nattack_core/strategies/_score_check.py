@@ -45,14 +45,14 @@ class ScoreCheck(Strategy[ScoreCheckState]):
         state.failures[new], state.passed[new], state.due[new] = 0, False, self.first
 
     def prepare(
-        self, state: ScoreCheckState, slots: Slots, batch: Batch, answer: Answer, able: HostArray
+        self, state: ScoreCheckState, slots: Slots, batch: Batch, answer: Answer, clean_margins: HostArray, able: HostArray
     ) -> HostArray:
         """Keep the best move of each `able` population that is due and claims enough; mark those."""
         which = batch.slots
         if not (chosen := able & (slots.asked[which] >= state.due[which])).any():
             return chosen
         rows = batch.lowest_rows(answer.host_margins)
-        closed = 1 - answer.host_margins[rows] / np.maximum(slots.clean_margin[which], 1e-30)
+        closed = 1 - answer.host_margins[rows] / np.maximum(clean_margins[which], 1e-30)
         if (chosen := chosen & (closed > _LEAST_CLOSED) & (closed <= 1)).any():
             put, which = slots.task.device.put, which[chosen]
             at, stretch = put(which), put((_OVERSHOOT / closed[chosen]).astype(np.float32))

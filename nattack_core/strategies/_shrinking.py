@@ -54,6 +54,7 @@ class Shrinking(Strategy[ShrinkingState]):
     @override
     def __post_init__(self) -> None:
         object.__setattr__(self, "needs_scores", self.inner.needs_scores)
+        object.__setattr__(self, "uses_scores", self.inner.uses_scores)
 
     @property
     @override

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, override
 
@@ -15,6 +14,7 @@ from nattack_core.strategies._clean_images import fill_tables
 from nattack_core.strategies._hidden_scores import filled_in, hidden, only_the_top
 from nattack_core.strategies._portfolio import Portfolio, PortfolioState
 from nattack_core.strategies._score_check import ScoreCheck
+from nattack_core.strategies._score_quality import ScoreQuality
 from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies.averaging import Averaging
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
@@ -23,20 +23,19 @@ from nattack_core.strategies.guided import Guided
 from nattack_core.strategies.nattack import Nattack
 from nattack_core.strategies.waves import Waves
 
-GUIDED, WAVES, NATTACK, DECISION, CHECK = range(5)
+GUIDED, WAVES, NATTACK, AVERAGING, DECISION, CHECK = range(6)
 _CHECK = ScoreCheck()
 # Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
 # this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
 _TEXTURED = 0.33
-_COARSE = 0.7  # of recent rows; if more only repeat a margin, the scores are too coarse to follow
-_REPEAT_MEMORY = 0.75
+_UNCHECKED_SHARE = 0.5  # of the rows, for the class alone, while unchecked scores lead nowhere
+_STEADY = 0.05  # of the clean margin; under less noise than this, the class is as good as fixed
 
 
-@dataclass
+@dataclass(kw_only=True)
 class AutoState(PortfolioState):
-    repeats: HostArray = None  # type: ignore[assignment]  # (slots, 2): recent repeats, and rows
-    speaks: HostArray = None  # type: ignore[assignment]  # whether any row gave a new margin
-    hides: HostArray = None  # type: ignore[assignment]  # whether the clean scores have a floor
+    quality: ScoreQuality
+    hides: HostArray  # whether the clean scores have a floor
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,11 @@ class Auto(Portfolio[AutoState]):
     search starts afresh, and `nattack` joins. hopeless: the doublings that count as stalled.
     """
 
+    needs_scores: ClassVar[bool] = False
     takes_init: ClassVar[bool] = True
-    members: ClassVar[tuple[Strategy[Any], ...]] = Guided(), Waves(), Nattack(), Decision(), _CHECK
+    members: ClassVar[tuple[Strategy[Any], ...]] = (
+        Guided(), Waves(), Nattack(), Averaging(least=8), Decision(), _CHECK,
+    )  # fmt: skip
 
     doubt: float = 4.0
     opening: int = 8
@@ -59,17 +61,13 @@ class Auto(Portfolio[AutoState]):
     hopeless: float = 12.0
 
     @override
-    def suited_to(self, task: Task) -> Strategy[Any]:
-        return Averaging() if task.randomised else self
-
-    @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         return {**super().initial_prior(task), "noise_harm": np.zeros(1)}
 
     @override
     def allocate(self, slots: Slots) -> AutoState:
-        state, count = AutoState(**vars(self.allocate_turns(slots))), slots.capacity
-        state.repeats, (state.speaks, state.hides) = np.zeros((count, 2)), np.zeros((2, count), bool)
+        turns, hides = self.allocate_turns(slots), np.zeros(slots.capacity, bool)
+        state = AutoState(**vars(turns), quality=ScoreQuality(slots), hides=hides)
         state.states[CHECK] = _CHECK.allocate(slots)
         scores, margins = slots.clean_scores.copy(), slots.clean_margin.copy()
         for view in state.views:  # the members see hidden scores filled in
@@ -78,7 +76,6 @@ class Auto(Portfolio[AutoState]):
 
     @override
     def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        state.repeats[new], state.speaks[new] = 0, False
         state.hides[new] = hides = hidden(scores).any(axis=1)
         view, goal = state.views[0], slots.task.goal
         view.clean_scores[new], view.clean_margin[new] = scores, slots.clean_margin[new]
@@ -86,6 +83,7 @@ class Auto(Portfolio[AutoState]):
             view.clean_scores[new[hides]] = filled = filled_in(scores[hides])
             both = margins_and_losses(filled, slots.goal[new[hides]], goal.targeted, goal.reject)
             view.clean_margin[new[hides]] = both[0]
+        state.quality.start(new, view.clean_margin[new])
         _CHECK.reset(state.states[CHECK], new)
         super().start(state, slots, new, scores)
 
@@ -101,65 +99,75 @@ class Auto(Portfolio[AutoState]):
 
     @override
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        which, turns = batch.slots, state.turn[batch.slots]
+        which, turns, quality = batch.slots, state.turn[batch.slots], state.quality
         sizes = abs(answer.host_margins)  # a one-hot model's margin changes its sign at most
         same = sizes == abs(slots.clean_margin[batch.slot_of_row])
-        state.speaks[which] |= np.logical_or.reduceat(~same, batch.starts)
-        if (rows := batch.per_row(state.hides[which] & (turns != DECISION))).any():
-            answer = _with_filled_scores(slots, batch, answer, rows)
+        quality.speaks[which] |= np.logical_or.reduceat(~same, batch.starts)
+        if (filled := state.hides[which] & (turns != DECISION)).any():
+            answer = _with_filled_scores(slots, batch, answer, batch.per_row(filled))
         same |= answer.host_margins == batch.per_row(state.distance[which, turns])
-        counted = (turns < DECISION) | (slots.asked[which] == 0)
-        recent = np.add.reduceat(same, batch.starts, dtype=float) / batch.sizes
-        state.repeats[which[counted]] *= _REPEAT_MEMORY
-        state.repeats[which] += np.column_stack([recent * counted, counted])
+        quality.note_repeats(batch, same, (turns < DECISION) | (slots.asked[which] == 0))
+        if slots.task.noise:
+            quality.note_changes(batch, answer.host_margins, turns < AVERAGING)
         if slots.pilot_step == 0:
-            drops = state.views[0].clean_margin[batch.slot_of_row] - answer.host_margins.astype(float)
+            clean = state.views[0].clean_margin[batch.slot_of_row]
+            drops = clean - answer.host_margins.astype(float)
             slots.learn("noise_harm", drops.mean() / np.sqrt((drops**2).mean() + 1e-60))
         super().tell(state, slots, batch, answer)
 
     @override
     def pass_turns(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
         which, check, last = batch.slots, state.states[CHECK], state.turn[batch.slots]
-        total = state.asked[which].sum(axis=1)
-        repeats, rows = state.repeats[which].T
-        distrusted = (repeats > _COARSE * rows) | (check.failures[which] > 1)
-        small = is_small(slots.task)
+        total, small = state.asked[which].sum(axis=1), is_small(slots.task)
+        distrusted = state.quality.coarse(which) | (check.failures[which] > 1)
         textured = slots.recall("noise_harm", which)[:, 0] > _TEXTURED
         contested = distrusted | (total >= np.where(textured & small, self.opening, self.race))
         state.turn[which] = GUIDED if small else WAVES
         if contested.any():
             self._hold_contest(state, which[contested], distrusted[contested])
+        if (drowned := state.quality.drowned[which]).any():
+            self._average(state, slots, which[drowned & (state.turn[which] != DECISION)])
         if not slots.task.goal.targeted:  # a lengthened move seldom keeps to one class
-            judge = copy.copy(state.views[0])
-            judge.asked = slots.asked
-            state.turn[which[_CHECK.prepare(check, judge, batch, answer, last < DECISION)]] = CHECK
+            able = (last < AVERAGING) & ~drowned
+            margins = state.views[0].clean_margin
+            state.turn[which[_CHECK.prepare(check, slots, batch, answer, margins, able)]] = CHECK
 
     def _hold_contest(self, state: AutoState, which: HostArray, distrusted: HostArray) -> None:
         asked, age = state.asked[which], state.age[which]
         rows, total = np.arange(len(which)), asked.sum(axis=1)
         doublings, rows_needed = state.forecast(which)
-        leader = rows_needed[:, :DECISION].argmin(axis=1)
+        leader = rows_needed[:, :AVERAGING].argmin(axis=1)
         # So short a record cannot be extended: the race goes to the lower margin at an equal age.
         racing, younger = total < self.race, age[:, :2].min(axis=1, keepdims=True)
         ahead = state.distance_at(which, younger, "right")[:, :2].argmin(axis=1)
         leader = np.where(racing & (younger[:, 0] > 0), ahead, leader)
 
-        owed = asked < np.where(racing, self.opening, self.share * total)[:, None]
+        far = doublings[rows, leader]
+        owed = asked[:, :AVERAGING] < np.where(racing, self.opening, self.share * total)[:, None]
         owed[:, NATTACK] &= total >= self.patience
-        owed[:, CHECK] = False
-        # The class alone is slower than true scores, so it competes only with unchecked ones.
-        unchecked = ~state.states[CHECK].passed[which] & (total >= 2 * self.race)
-        unchecked &= doublings[rows, leader] > 2 * self.doubt
-        owed[:, DECISION] &= unchecked
-        owed &= (doublings[rows, leader] > self.doubt)[:, None]
-        turn = np.where(unchecked & (rows_needed[:, DECISION] < rows_needed[rows, leader]), DECISION, leader)
-        turn = np.where(owed.any(axis=1), owed.argmax(axis=1), turn)
+        turn = np.where(owed.any(axis=1) & (far > self.doubt), owed.argmax(axis=1), leader)
 
-        heard = state.speaks[which] & (asked[:, :DECISION].sum(axis=1) < self.share * total)
+        # The class alone is slower than true scores, so it steps in only where they lead nowhere.
+        stuck = (total >= 2 * self.race) & (far > 2 * self.doubt) & ~state.quality.drowned[which]
+        checked, by_class = state.states[CHECK].passed[which], asked[:, DECISION]
+        tried = by_class < np.where(checked, self.share, _UNCHECKED_SHARE) * total
+        tried &= ~checked | (far > self.hopeless)
+        sooner = rows_needed[:, DECISION] < rows_needed[rows, leader]
+        turn = np.where(stuck & (tried | sooner), DECISION, turn)
+        heard = state.quality.speaks[which] & (total - by_class < self.share * total)
         state.turn[which] = turn = np.where(distrusted, np.where(heard, leader, DECISION), turn)
+
         stalled = (age[rows, turn] >= self.patience) & (doublings[rows, turn] > self.hopeless)
         stalled &= turn != DECISION
         state.age[which[stalled], turn[stalled]] = 0
+
+    def _average(self, state: AutoState, slots: Slots, which: HostArray) -> None:
+        """Noise may also hide scores that say nothing. Then averaging gains nothing either."""
+        margins, asked = state.views[0].clean_margin[which], state.asked[which]
+        vain = (slots.task.noise < _STEADY * margins) & (asked[:, AVERAGING] >= self.race)
+        vain &= state.distance[which, AVERAGING] > 0.9 * margins
+        vain &= asked[:, AVERAGING] > self.share * asked[:, DECISION]
+        state.turn[which] = np.where(vain, DECISION, AVERAGING)
 
 
 def _with_filled_scores(slots: Slots, batch: Batch, answer: Answer, rows: HostArray) -> Answer:

@@ -48,7 +48,7 @@ class Averaging(Strategy[AveragingState]):
     """Mirrored probes around the candidate, larger than the region so that they stand out from noise.
 
     reach: the probes' size, in radii. horizon: the rows over which old slopes are forgotten.
-    The first two rows of a population are the candidate itself.
+    least: the rows of the first populations. The first two rows of a population are the candidate itself.
     """
 
     takes_init: ClassVar[bool] = True
@@ -57,11 +57,12 @@ class Averaging(Strategy[AveragingState]):
     horizon: int = 15000
     grey_share: float = 0.35
     cells: tuple[int, ...] = (4, 2)
+    least: int = 32
 
     @property
     @override
     def first_population(self) -> int:
-        return 32
+        return self.least
 
     @override
     def population(self, state: AveragingState, slots: Slots, live: HostArray) -> HostArray:

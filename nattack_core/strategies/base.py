@@ -143,6 +143,7 @@ class Strategy[State](ABC):
 
     default_budget: ClassVar[int] = 10_000
     needs_scores: ClassVar[bool] = True  # False if it works from the predicted class alone
+    uses_scores: ClassVar[bool] = True  # False if it reads nothing else
     needs_gradients: ClassVar[bool] = False  # if True, it has `objectives`, and spends no queries
     takes_init: ClassVar[bool] = False  # whether `start` uses `Slots.offset`
 

@@ -36,6 +36,7 @@ class Boundary(Strategy[BoundaryState]):
     """A step asks about a sideways move on the sphere, and about that move with an inward one."""
 
     needs_scores: ClassVar[bool] = False
+    uses_scores: ClassVar[bool] = False
 
     sideways: float = 0.05
     inward: float = 0.01

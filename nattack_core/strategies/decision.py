@@ -29,6 +29,7 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
     """
 
     needs_scores: ClassVar[bool] = False
+    uses_scores: ClassVar[bool] = False
     takes_init: ClassVar[bool] = True
     members: ClassVar[tuple[Strategy[Any], ...]] = _WAVES, _SLOPES
 

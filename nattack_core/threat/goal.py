@@ -60,10 +60,13 @@ class Goal:
     def reached_by(self, decisions: HostArray, images: HostArray) -> HostArray:
         return np.asarray((decisions != self.labels[images]) & (decisions != self.reject))
 
+    def leads(self, scores: HostArray, images: HostArray) -> HostArray:
+        """Return by how much each row is right, whatever the goal."""
+        return margins(scores, self.labels[images], False, None)
+
     def standing(self, scores: HostArray, images: HostArray) -> HostArray:
         """Return 1 where a row is right, -1 where it is strictly wrong, 0 for a lost tie, or NaN."""
-        labels = self.labels[images]
-        lead = np.sign(margins(scores, labels, False, None))
+        labels, lead = self.labels[images], np.sign(self.leads(scores, images))
         return np.asarray(np.where((lead == 0) & (scores.argmax(axis=1) == labels), 1, lead))
 
     def credit(self, scores: HostArray, images: HostArray) -> HostArray:

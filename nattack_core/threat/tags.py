@@ -49,6 +49,10 @@ class TagGoal(Goal):
         return np.asarray((scores * self._signs(images)).min(axis=1))
 
     @override
+    def leads(self, scores: HostArray, images: HostArray) -> HostArray:
+        return self.margins(scores, images)
+
+    @override
     def standing(self, scores: HostArray, images: HostArray) -> HostArray:
         return np.asarray(np.sign(self.margins(scores, images)))
 
