@@ -10,7 +10,7 @@ from nattack_core.strategies.base import Slots
 
 _COARSE = 0.7  # of recent rows; if more only repeat a margin, the scores are too coarse to follow
 _REPEAT_MEMORY, _CHANGE_MEMORY = 0.75, 0.95
-_LEAST_SIGNAL = 2.0  # the usual change of a margin, over what noise alone would change it by
+_LEAST_SIGNAL = 1.4  # the usual change of a margin, over what noise alone would change it by
 _LEAST_STEPS = 4
 
 

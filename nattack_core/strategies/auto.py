@@ -11,9 +11,9 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.margin import margins_and_losses
 from nattack_core.strategies._clean_images import fill_tables
-from nattack_core.strategies._hidden_scores import filled_in, hidden, only_the_top
+from nattack_core.strategies._hidden_scores import filled_in, hidden, lowest_shown, only_the_top
 from nattack_core.strategies._portfolio import Portfolio, PortfolioState
-from nattack_core.strategies._score_check import ScoreCheck
+from nattack_core.strategies._score_check import FAILED, RUNNING, UNTRIED, ScoreCheck
 from nattack_core.strategies._score_quality import ScoreQuality
 from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies.averaging import Averaging
@@ -28,14 +28,14 @@ _CHECK = ScoreCheck()
 # Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
 # this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
 _TEXTURED = 0.33
-_UNCHECKED_SHARE = 0.5  # of the rows, for the class alone, while unchecked scores lead nowhere
-_STEADY = 0.05  # of the clean margin; under less noise than this, the class is as good as fixed
+_STEADY = 0.02  # of the clean margin; under less noise than this, the class is as good as fixed
 
 
 @dataclass(kw_only=True)
 class AutoState(PortfolioState):
     quality: ScoreQuality
     hides: HostArray  # whether the clean scores have a floor
+    lowest_shown: HostArray  # of all scores so far that were not hidden
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Auto(Portfolio[AutoState]):
     @override
     def allocate(self, slots: Slots) -> AutoState:
         turns, hides = self.allocate_turns(slots), np.zeros(slots.capacity, bool)
-        state = AutoState(**vars(turns), quality=ScoreQuality(slots), hides=hides)
+        state = AutoState(**vars(turns), quality=ScoreQuality(slots), hides=hides, lowest_shown=np.zeros(slots.capacity))
         state.states[CHECK] = _CHECK.allocate(slots)
         scores, margins = slots.clean_scores.copy(), slots.clean_margin.copy()
         for view in state.views:  # the members see hidden scores filled in
@@ -80,11 +80,12 @@ class Auto(Portfolio[AutoState]):
         view, goal = state.views[0], slots.task.goal
         view.clean_scores[new], view.clean_margin[new] = scores, slots.clean_margin[new]
         if hides.any():
-            view.clean_scores[new[hides]] = filled = filled_in(scores[hides])
+            state.lowest_shown[new[hides]] = lowest = lowest_shown(scores[hides])
+            view.clean_scores[new[hides]] = filled = filled_in(scores[hides], lowest)
             both = margins_and_losses(filled, slots.goal[new[hides]], goal.targeted, goal.reject)
             view.clean_margin[new[hides]] = both[0]
         state.quality.start(new, view.clean_margin[new])
-        _CHECK.reset(state.states[CHECK], new)
+        state.states[CHECK].outcome[new] = UNTRIED
         super().start(state, slots, new, scores)
 
     @override
@@ -102,11 +103,11 @@ class Auto(Portfolio[AutoState]):
         which, turns, quality = batch.slots, state.turn[batch.slots], state.quality
         sizes = abs(answer.host_margins)  # a one-hot model's margin changes its sign at most
         same = sizes == abs(slots.clean_margin[batch.slot_of_row])
-        quality.speaks[which] |= np.logical_or.reduceat(~same, batch.starts)
+        quality.speaks[which] |= np.logical_or.reduceat(~same, batch.starts) & (turns < DECISION)
         if (filled := state.hides[which] & (turns != DECISION)).any():
-            answer = _with_filled_scores(slots, batch, answer, batch.per_row(filled))
+            answer = _with_filled_scores(state, slots, batch, answer, batch.per_row(filled))
         same |= answer.host_margins == batch.per_row(state.distance[which, turns])
-        quality.note_repeats(batch, same, (turns < DECISION) | (slots.asked[which] == 0))
+        quality.note_repeats(batch, same, turns < DECISION)
         if slots.task.noise:
             quality.note_changes(batch, answer.host_margins, turns < AVERAGING)
         if slots.pilot_step == 0:
@@ -117,20 +118,23 @@ class Auto(Portfolio[AutoState]):
 
     @override
     def pass_turns(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        which, check, last = batch.slots, state.states[CHECK], state.turn[batch.slots]
-        total, small = state.asked[which].sum(axis=1), is_small(slots.task)
-        distrusted = state.quality.coarse(which) | (check.failures[which] > 1)
+        which, check, quality = batch.slots, state.states[CHECK], state.quality
+        asked, last, small = state.asked[which], state.turn[which], is_small(slots.task)
+        total, outcomes = asked.sum(axis=1), _CHECK.outcomes(check, state.views[CHECK], which)
+        quality.speaks[which] &= outcomes != FAILED
+        distrusted = quality.coarse(which) | (outcomes == FAILED) | (asked[:, DECISION] == total)
         textured = slots.recall("noise_harm", which)[:, 0] > _TEXTURED
         contested = distrusted | (total >= np.where(textured & small, self.opening, self.race))
         state.turn[which] = GUIDED if small else WAVES
         if contested.any():
             self._hold_contest(state, which[contested], distrusted[contested])
-        if (drowned := state.quality.drowned[which]).any():
-            self._average(state, slots, which[drowned & (state.turn[which] != DECISION)])
-        if not slots.task.goal.targeted:  # a lengthened move seldom keeps to one class
-            able = (last < AVERAGING) & ~drowned
-            margins = state.views[0].clean_margin
-            state.turn[which[_CHECK.prepare(check, slots, batch, answer, margins, able)]] = CHECK
+        state.turn[which[quality.drowned[which] & (state.turn[which] < DECISION)]] = AVERAGING
+
+        # A lengthened move seldom keeps to a target.
+        if (able := (outcomes == UNTRIED) & (last < DECISION)).any() and not slots.task.goal.targeted:
+            able &= slots.task.noise < _STEADY * slots.clean_margin[which]
+            _CHECK.begin(check, slots, batch, answer, able)
+        state.turn[which[check.outcome[which] == RUNNING]] = CHECK
 
     def _hold_contest(self, state: AutoState, which: HostArray, distrusted: HostArray) -> None:
         asked, age = state.asked[which], state.age[which]
@@ -148,12 +152,11 @@ class Auto(Portfolio[AutoState]):
         turn = np.where(owed.any(axis=1) & (far > self.doubt), owed.argmax(axis=1), leader)
 
         # The class alone is slower than true scores, so it steps in only where they lead nowhere.
-        stuck = (total >= 2 * self.race) & (far > 2 * self.doubt) & ~state.quality.drowned[which]
-        checked, by_class = state.states[CHECK].passed[which], asked[:, DECISION]
-        tried = by_class < np.where(checked, self.share, _UNCHECKED_SHARE) * total
-        tried &= ~checked | (far > self.hopeless)
-        sooner = rows_needed[:, DECISION] < rows_needed[rows, leader]
-        turn = np.where(stuck & (tried | sooner), DECISION, turn)
+        stuck = (total >= 2 * self.race) & (far > self.hopeless) & ~state.quality.drowned[which]
+        by_class = asked[:, DECISION]
+        promising = (by_class > 0) & (doublings[:, DECISION] < 2 * self.doubt)
+        on_trial = by_class < np.minimum(total / 2, self.patience / 2)
+        turn = np.where(stuck & (on_trial | promising), DECISION, turn)
         heard = state.quality.speaks[which] & (total - by_class < self.share * total)
         state.turn[which] = turn = np.where(distrusted, np.where(heard, leader, DECISION), turn)
 
@@ -161,19 +164,15 @@ class Auto(Portfolio[AutoState]):
         stalled &= turn != DECISION
         state.age[which[stalled], turn[stalled]] = 0
 
-    def _average(self, state: AutoState, slots: Slots, which: HostArray) -> None:
-        """Noise may also hide scores that say nothing. Then averaging gains nothing either."""
-        margins, asked = state.views[0].clean_margin[which], state.asked[which]
-        vain = (slots.task.noise < _STEADY * margins) & (asked[:, AVERAGING] >= self.race)
-        vain &= state.distance[which, AVERAGING] > 0.9 * margins
-        vain &= asked[:, AVERAGING] > self.share * asked[:, DECISION]
-        state.turn[which] = np.where(vain, DECISION, AVERAGING)
 
-
-def _with_filled_scores(slots: Slots, batch: Batch, answer: Answer, rows: HostArray) -> Answer:
+def _with_filled_scores(
+    state: AutoState, slots: Slots, batch: Batch, answer: Answer, rows: HostArray
+) -> Answer:
     """Return the answer with the hidden scores of some rows filled in."""
     goal, put, scores = slots.task.goal, slots.task.device.put, to_host(answer.scores).copy()
-    scores[rows] = filled_in(scores[rows])
+    owners = batch.slot_of_row[rows]
+    np.minimum.at(state.lowest_shown, owners, lowest_shown(scores[rows]))
+    scores[rows] = filled_in(scores[rows], state.lowest_shown[owners])
     both = margins_and_losses(scores, slots.goal[batch.slot_of_row], goal.targeted, goal.reject)
     margins = np.where(rows, both[0], answer.host_margins)
     losses = np.where(rows, both[1], answer.host_losses)

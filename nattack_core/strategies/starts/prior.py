@@ -18,7 +18,8 @@ _MARK = "nattack_prior"
 # The steps at which what the pilot has learned so far comes into force.
 STAGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48])
 _FROM_CLEAN = "clean_"  # a table so named is learned from clean images, and so has only one stage
-_ADDED = frozenset({"guess_hits", "band_flips", "clean_examples", "clean_templates"})  # tables that an older prior may lack
+# These are the tables that an older prior may lack.
+_ADDED = {"guess_hits", "band_flips", "score_checks", "clean_examples", "clean_templates"}
 
 
 @dataclass(frozen=True, eq=False)
