@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 
-def _with_lead(logits, bend):
+def with_lead(logits, bend):
     """The top class's lead over the next is replaced by `bend` of it."""
     rival, top = np.sort(logits)[:, -2:].T
     bent = logits.copy()
@@ -14,12 +14,12 @@ def _with_lead(logits, bend):
 
 def sawtooth(logits, period=6):
     """The lead falls where it really rises (Chen et al., 2022)."""
-    return _with_lead(logits, lambda lead: (lead // period + 1) * period - lead % period)
+    return with_lead(logits, lambda lead: (lead // period + 1) * period - lead % period)
 
 
 def wavy(logits, period=4):
     """The lead is continuous, but has a false minimum in each period."""
-    return _with_lead(logits, lambda lead: lead + 0.7 * period * np.sin(np.pi * lead / period) ** 2)
+    return with_lead(logits, lambda lead: lead + 0.7 * period * np.sin(np.pi * lead / period) ** 2)
 
 
 def top_few(logits, count=3, decimals=2):

@@ -7,8 +7,6 @@ have a row per class that the pilot met: the class plus 1, and then the values.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from nattack_core.kernels.device import CPU, Array, HostArray, to_host
@@ -21,13 +19,12 @@ EXAMPLES, TEMPLATES = "clean_examples", "clean_templates"
 _MOST_CLASSES, _MOST_VALUES = 64, 2**22
 _SMOOTHNESS = 0.5
 _RIDGE = 0.6  # times the images' mean squared length
-_RIVALRY = 0.1  # a class whose regressed score is lower by this counts 1/e as much as a rival
 
 
 def initial_tables(task: Task) -> dict[str, HostArray]:
     count = max(1, min(task.class_count, _MOST_CLASSES, _MOST_VALUES // task.size))
     tables = {EXAMPLES: 1 + task.size} if task.goal.targeted else {}
-    tables |= {TEMPLATES: 2 + task.size} if is_small(task) else {}  # with an intercept
+    tables |= {TEMPLATES: 1 + task.size} if is_small(task) else {}
     return {name: np.zeros((count, width), np.float32) for name, width in tables.items()}
 
 
@@ -45,12 +42,11 @@ def fill_tables(slots: Slots, pilot_step: int | None) -> None:
     if is_small(task):
         table, members = slots.prior.tables[TEMPLATES][0], labels[:, None] == classes
         slopes = regress(task, images, members - members.mean(axis=0))
-        intercepts = -slopes @ images.mean(axis=0)
-        table[: len(classes)] = np.column_stack([classes + 1, intercepts, slopes])[: len(table)]
+        table[: len(classes)] = np.column_stack([classes + 1, slopes])[: len(table)]
 
 
 def regress(task: Task, images: HostArray, scores: HostArray) -> HostArray:
-    """Return (columns of `scores`, values): slopes that fit them, under the usual covariance."""
+    """Return the cosine coefficients of a slope of length 1 that fits each column of `scores`."""
     covariance, centred = Covariance(CPU, task.shape), images - images.mean(axis=0)
     fields, count = covariance.fields, len(images)
     zero = np.zeros((1, *task.shape), np.float32)
@@ -61,7 +57,7 @@ def regress(task: Task, images: HostArray, scores: HostArray) -> HostArray:
     system = (gains @ moves.T).astype(np.float64)
     system += (_RIDGE * np.trace(system) / count + 1e-9) * np.eye(count)
     slopes = (np.linalg.solve(system, scores).T @ gains).astype(np.float32)
-    return np.asarray(fields.pixels(slopes).reshape(len(slopes), math.prod(task.shape)))
+    return np.asarray(unit_rms(slopes[:, : task.size]) / task.size**0.5)
 
 
 def move_to_examples(slots: Slots, which: HostArray, rows: HostArray, out: Array) -> None:
@@ -73,22 +69,7 @@ def move_to_examples(slots: Slots, which: HostArray, rows: HostArray, out: Array
         copy_rows(out, rows[has], examples - slots.clean[put(which[has])], np.arange(len(has)))
 
 
-class Templates:
-    def __init__(self, slots: Slots) -> None:
-        table = slots.prior.tables[TEMPLATES][0]
-        self._classes, self._intercepts = table[:, 0] - 1, table[:, 1]
-        self._slopes = slots.task.device.put(np.ascontiguousarray(table[:, 2:]))
-
-    def downhill(self, slots: Slots, which: HostArray) -> Array:
-        """Return a guess at the direction that lowers each slot's margin; 0 where there is none."""
-        task, xp, put = slots.task, slots.task.device.xp, slots.task.device.put
-        own = self._classes == slots.goal[which, None]
-        rival = ~own & (self._classes >= 0)
-        offsets = np.where(rival, self._intercepts, -1e3)
-        offsets, own, usable = put(np.array([offsets, own, rival & own.any(1)[:, None]], "f4"))
-        clean = slots.clean[put(which)].reshape(len(which), 1, -1)
-        scores = (clean @ self._slopes.T)[:, 0] + offsets
-        weights = xp.exp((scores - scores.max(axis=1, keepdims=True)) / _RIVALRY) * usable
-        weights -= own * weights.sum(axis=1, keepdims=True)
-        moves = unit_rms((weights[:, None] @ self._slopes).reshape(-1, *task.shape))
-        return moves * np.float32(task.goal.sign)
+def template_rows(slots: Slots, which: HostArray) -> tuple[HostArray, HostArray]:
+    """Return those of the slots `which` whose class has a template, and its row of the table."""
+    has, rows = np.nonzero(slots.prior.tables[TEMPLATES][0][:, 0] == slots.goal[which, None] + 1)
+    return which[has], rows

@@ -15,11 +15,12 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
-from nattack_core.kernels.rows import unit_rms
+from nattack_core.kernels.gaps import GAPS
+from nattack_core.kernels.rows import copy_rows, unit_rms
+from nattack_core.kernels.votes import MOST_VOTES, SLOPE, UNKNOWN, count_votes, set_lengths
 from nattack_core.strategies import _clean_images
 from nattack_core.strategies._portfolio import MeasuresDistance
-from nattack_core.strategies._seed_space import is_small
-from nattack_core.strategies._slope_filter import SlopeFilter, population_sums
+from nattack_core.strategies._seed_space import SeedSpace, is_small
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing
 
 _FLIPS = "band_flips"  # the prior's table: (coarse, fine) × (probes that fooled, all probes)
@@ -32,9 +33,12 @@ _BLEND = 2.0  # the rise of a level over which a probe turns into the known misc
 
 @dataclass
 class DecisionSlopesState:
-    filter: SlopeFilter
+    space: SeedSpace
+    filters: Array  # of `count_votes`; a slope's coefficients have variances that sum to 1
+    blank: Array  # one filter that knows nothing
+    variances: Array  # for _SMOOTH and _FINE
+    attention: Array  # the weights of a filter's vectors that pick its slope
     spectra: HostArray  # the bands' shares for _SMOOTH and _FINE
-    centre: Array  # a running mean of the probes' coefficients, which lies on the boundary
     known: Array  # a move that is known to fool the model
     level: HostArray  # the logarithm of the radius at the boundary, in radii
     fineness: HostArray  # from 0 to 1: how clearly the model reacts to fine textures
@@ -47,7 +51,7 @@ class DecisionSlopesState:
     next_offer: HostArray  # the least `rows` at which it is tried again
     flips: HostArray  # as _FLIPS, of each slot's own probes
     bands: HostArray | None = None  # of each row last asked
-    templates: _clean_images.Templates | None = None  # made once the pilot has filled their table
+    templates: Array = None  # uploaded once the pilot has filled their table
     offered: HostArray | None = None  # of each row last asked
 
 
@@ -83,7 +87,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
 
     @override
     def population(self, state: DecisionSlopesState, slots: Slots, live: HostArray) -> HostArray:
-        return growing(state.told[live], 1, self.per, most=16)
+        return growing(state.told[live], 1, self.per, most=MOST_VOTES)
 
     @override
     def distance(self, state: DecisionSlopesState, slots: Slots, which: HostArray) -> HostArray:
@@ -95,27 +99,36 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
 
     @override
     def allocate(self, slots: Slots) -> DecisionSlopesState:
-        filter_ = SlopeFilter(slots)
+        space, put = SeedSpace.of(slots), slots.task.device.put
+        spectra = np.array([space.covariance.bands.tilted(*kind) for kind in (_SMOOTH, _FINE)])
+        blank = np.zeros((1, GAPS, space.covariance.fields.size), np.float32)
+        blank[0, UNKNOWN] = 1
         return DecisionSlopesState(
-            filter_,
-            np.array([filter_.bands.tilted(*kind) for kind in (_SMOOTH, _FINE)]),
-            slots.zeros(filter_.slopes.shape[1]),
+            space,
+            slots.zeros(GAPS, space.covariance.fields.size),
+            put(blank),
+            space.covariance.variances(spectra / space.covariance.fields.plain_size),
+            put(np.eye(GAPS, dtype=np.float32)[np.full(slots.capacity, SLOPE)]),
+            spectra,
             slots.zeros(),
             *np.zeros((3, slots.capacity)),
             np.zeros(slots.capacity, bool),
             *np.zeros((5, slots.capacity), np.int64),
             flips=np.zeros((slots.capacity, 2, 2)),
+            templates=self._templates(slots),
         )
 
     @override
     def start(
         self, state: DecisionSlopesState, slots: Slots, new: HostArray, scores: HostArray
     ) -> None:
-        state.filter.start(slots, new, state.spectra[0])
-        at = slots.task.device.put(new)
+        covariance = state.space.covariance
+        state.space.start(slots, new)
+        copy_rows(state.filters, new, state.blank, 0 * new)
         if slots.offset is not None:
-            state.filter.suggest(at, slots.first_direction(new), 2 * self.trust)
-        state.centre[at], state.known[at] = 0, 0
+            guess = covariance.as_first_field(state.space.reduced(slots.first_direction(new)))
+            size = covariance.fields.plain_size
+            state.filters[slots.task.device.put(new), SLOPE, :size] = unit_rms(guess) * np.float32(-2 * self.trust / size**0.5)
         state.level[new], state.found[new], state.fineness[new] = self.first_level, False, 0
         state.bend[new] = math.log(self.reach_targeted if slots.task.goal.targeted else self.reach)
         for counts in (state.rows, state.told, state.streak, state.offers, state.next_offer, state.flips):
@@ -126,10 +139,8 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         task, which, put = slots.task, batch.slot_of_row, slots.task.device.put
         found, told, level = state.found[which], state.told[which], state.level[which]
         opening = state.rows[which] == 0
-        if opening.any() and is_small(task):
-            state.templates = state.templates or _clean_images.Templates(slots)
-            guesses = state.templates.downhill(slots, which[opening])
-            state.filter.suggest(put(which[opening]), guesses, self.trust)
+        if opening.any() and is_small(task) and slots.offset is None:
+            self._start_from_templates(state, slots, which[opening])
         due = (state.rows[which] >= state.next_offer[which]) & (batch.rank_of_row == 0)
         state.offered = offered = found & due & (level < self.eagerness * self._steps(told))
         inside = offered | (level < 0) | opening & (not task.goal.targeted)
@@ -141,53 +152,39 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         sigma = self.sigma if task.region.norm == "linf" else self.sigma_l2
         sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
         sigma *= np.where(opening, 0.1, ~offered)
-        downhill = state.filter.downhill(put(batch.slots))
-        odds, lengths = state.filter.bands.odds(state.filter.shares[which]), sigma * (1 - 2 * mirrored)
-        state.bands = state.filter.space.sample(out, batch, downhill, odds, lengths, chances)
+        space, (smooth, fine) = state.space, state.spectra
+        images, attention = (space.clean, space.clean, space.contrast), state.attention[: len(batch.slots)]
+        downhill = space.covariance.fields.means(state.filters, batch.slots, attention, images, -1, 0)
+        odds = space.covariance.bands.odds(smooth + state.fineness[which, None] * (fine - smooth))
+        state.bands = space.sample(out, batch, downhill, odds, sigma * (1 - 2 * mirrored), chances)
 
         blend = np.where(found, (level - state.bend[which]) / _BLEND, 0).clip(0, 1)
         radius = np.exp(np.where(found, np.minimum(level, state.bend[which]), level))
-        radius *= 1 - blend**2
-        self._scale(state, slots, batch, out, downhill, radius, found & ~inside, inside)
+        lengths = np.where(inside, _FAR, radius * (1 - blend**2)) * task.pixel_radius
+        # Noise turns a row away from the slope, so a probe is lengthened to make up for it.
+        levelling = found & ~inside, space.enlarged(downhill), slots.clean
+        set_lengths(out, batch, task.region.norm == "linf", lengths, levelling)
         if blend.any():
             out += state.known[put(which)] * put(blend.astype(np.float32))[:, None, None, None]
         if task.goal.targeted:
             _clean_images.move_to_examples(slots, which[opening], opening.nonzero()[0], out)
         return np.asarray(~inside)
 
-    def _scale(
-        self,
-        state: DecisionSlopesState,
-        slots: Slots,
-        batch: Batch,
-        out: Array,
-        downhill: Array,
-        radius: HostArray,
-        levelled: HostArray,
-        inside: HostArray,
-    ) -> None:
-        """Turn directions into moves of `radius` radii, or for rows `inside` into far longer ones.
+    def _templates(self, slots: Slots) -> Array:
+        """Return each class's first slope on the device, or None while the table is empty."""
+        table = slots.prior.tables.get(_clean_images.TEMPLATES)
+        if table is None or not table.any():
+            return None
+        spare = SeedSpace.of(slots).covariance.fields.size - slots.task.size
+        slopes = np.pad(table[0, :, 1:], ((0, 0), (0, spare))) * (self.trust * slots.task.goal.sign)
+        return slots.task.device.put(slopes)
 
-        Noise turns a row away from the slope. A row that is `levelled` is lengthened to make up for it.
-        """
-        task, xp, put = slots.task, slots.task.device.xp, slots.task.device.put
-        extreme = xp.sign if task.region.norm == "linf" else unit_rms
-        numbers = [radius * task.pixel_radius, levelled, np.where(inside, _FAR, 1)]
-        lengths, levelling, stretch = put(np.array(numbers, np.float32))[:, :, None, None, None]
-        downhill = state.filter.space.enlarged(downhill)
-        if batch.rows > len(batch.slots):
-            downhill = downhill[put(batch.population_of_row)]
-        clean, moves = slots.clean[put(batch.slot_of_row)], extreme(out)
-        moves *= lengths
-
-        def descent(move: Array) -> Array:
-            move = move + clean
-            move.clip(0, 1, out=move)
-            move -= clean
-            return move.reshape(batch.rows, 1, -1) @ downhill.reshape(batch.rows, -1, 1)
-
-        ratio = (descent(extreme(downhill) * lengths) / (descent(moves) + 1e-20)).clip(0.6, 1.7)
-        xp.multiply(moves, stretch + levelling * (ratio[..., None] - 1), out=out)
+    def _start_from_templates(self, state: DecisionSlopesState, slots: Slots, new: HostArray) -> None:
+        state.templates = self._templates(slots) if state.templates is None else state.templates
+        new, rows = _clean_images.template_rows(slots, new)
+        if len(new):
+            vectors = state.filters.reshape(-1, state.filters.shape[2])
+            copy_rows(vectors, new * GAPS + SLOPE, state.templates, rows)
 
     @override
     def tell(self, state: DecisionSlopesState, slots: Slots, batch: Batch, answer: Answer) -> None:
@@ -198,17 +195,13 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         self._judge_fineness(state, slots, batch, fooled, ~offered & (state.rows[which] > 0))
         signs = np.where(fooled, -1, 1) * (counted | first)
         following = np.where(first, 1, counted * batch.per_row(self._following(batch)))
-        weights = put(np.array([signs * 0.68, abs(signs) * 0.45, following], np.float32))[..., None]
-        fades = put((self.forgetting * batch.sizes[:, None]).astype(np.float32))
-
-        at, slot_of_row = put(batch.slots), put(which)
-        moves = state.filter.moves(slots, batch, answer.pixels)
-        moves -= state.centre[slot_of_row]
-        gains, variances = state.filter.gains(batch, moves)
-        variances += 1e-12
-        shares = weights[0] / variances**0.5, weights[1] / variances
-        state.filter.update(batch, at, (moves, gains), shares, fades)
-        state.centre[at] += population_sums(batch, weights[2], moves)
+        weights = np.column_stack([signs * 0.68, abs(signs) * 0.45, following])
+        settings = np.column_stack([state.fineness[batch.slots], self.forgetting * batch.sizes])
+        space, scale = state.space, 1 / slots.task.pixel_radius
+        sent, fields = space.reduced(answer.pixels), space.covariance.fields
+        moves = fields.coefficients(sent, which, space.clean, space.contrast, scale)
+        numbers = (part.astype(np.float32) for part in (weights, settings))
+        count_votes(state.filters, batch, moves, state.variances, *numbers)
         if first.any():
             rows, new = put(np.flatnonzero(first)), put(which[first])
             state.known[new] = answer.pixels[rows] - slots.clean[new]
@@ -224,7 +217,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     ) -> None:
         """A model that is fooled more often by fine noise than by coarse has fine slopes."""
         assert state.bands is not None
-        fine = state.filter.bands.fine[state.bands[: batch.rows]]
+        fine = state.space.covariance.bands.fine[state.bands[: batch.rows]]
         kinds, outcomes = np.column_stack([~fine, fine]), np.column_stack([fooled, fine | True])
         flips = kinds[:, :, None] * outcomes[:, None] * textured[:, None, None].astype(float)
         state.flips[batch.slots] += np.add.reduceat(flips, batch.starts)
@@ -233,9 +226,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         counts = slots.recall(_FLIPS, batch.slots) + state.flips[batch.slots]
         coarse, fine = ((counts[..., 0] + 2) / (counts[..., 1] + 4)).T
         error = 0.5 / np.sqrt(counts[:, 1, 1] + 4)
-        state.fineness[batch.slots] = fineness = ((fine - coarse - error - 0.05) / 0.2).clip(0, 1)
-        smooth, sharp = state.spectra
-        state.filter.shares[batch.slots] = smooth + fineness[:, None] * (sharp - smooth)
+        state.fineness[batch.slots] = ((fine - coarse - error - 0.05) / 0.2).clip(0, 1)
 
     def _following(self, batch: Batch) -> HostArray:
         return np.asarray((1 - (1 - self.following) ** batch.sizes) / batch.sizes)

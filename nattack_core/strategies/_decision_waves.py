@@ -15,7 +15,7 @@ import numpy as np
 
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
-from nattack_core.kernels.rows import rms
+from nattack_core.kernels.votes import set_lengths
 from nattack_core.strategies._portfolio import MeasuresDistance
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 from nattack_core.strategies.waves import Waves, WavesState
@@ -91,7 +91,7 @@ class DecisionWaves(Strategy[DecisionWavesState], MeasuresDistance[DecisionWaves
         self.waves.repaint(state.waves, slots, batch, out, whole, state.again[which])
         levels = self._tried(state, slots, which)
         radii = np.where(levels > 0, np.exp(levels), _FAR) * slots.task.pixel_radius
-        out *= slots.task.device.put(radii.astype(np.float32))[:, None, None, None] / rms(out)
+        set_lengths(out, batch, False, radii)
         return np.asarray(levels > 0)
 
     @override

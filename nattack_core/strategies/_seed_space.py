@@ -30,21 +30,35 @@ def is_small(task: Task) -> bool:
 
 
 class SeedSpace:
-    """This holds the slopes' covariance and each slot's contrast, at the seeds' resolution."""
+    """This holds the slopes' covariance, and each slot's clean image and contrast as seeds."""
 
     def __init__(self, slots: Slots) -> None:
         task, self.shape = slots.task, seed_shape(slots.task)
         self.covariance = Covariance(task.device, self.shape)
+        self.clean = slots.clean if is_small(task) else slots.zeros(*self.shape)
         self.contrast = slots.zeros(1, *self.shape[1:])
+        self._table = white_table(task.device, _TABLE + math.prod(self.shape[1:]))
+        self._image = np.full(slots.capacity, -1)
         self._resize = (
             None if is_small(task) else resizer(task.device, task.shape[1:], self.shape[1:])
         )
 
-    def start(self, slots: Slots, at: Array) -> Array:
-        """Measure the contrast of the clean images in the slots `at`, and return them reduced."""
-        clean = self.reduced(slots.clean[at])
-        self.contrast[at] = self.covariance.contrast(clean)
-        return clean
+    @classmethod
+    def of(cls, slots: Slots) -> SeedSpace:
+        """Return the one space that all searches on these slots share."""
+        if cls.__name__ not in slots.shared:
+            slots.shared[cls.__name__] = cls(slots)
+        space: SeedSpace = slots.shared[cls.__name__]
+        return space
+
+    def start(self, slots: Slots, new: HostArray) -> None:
+        """Take in the clean images of the slots `new`, unless another search has."""
+        if len(new := new[self._image[new] != slots.image[new]]):
+            at, self._image[new] = slots.task.device.put(new), slots.image[new]
+            clean = self.reduced(slots.clean[at])
+            self.contrast[at] = self.covariance.contrast(clean)
+            if self._resize is not None:
+                self.clean[at] = clean
 
     def reduced(self, images: Array) -> Array:
         if self._resize is None:
@@ -70,9 +84,8 @@ class SeedSpace:
         """
         covariance, device = self.covariance, self.covariance.device
         band, signs = pick(odds, chances[0]), np.where(chances[2:].T < 0.5, -1, 1)
-        table = white_table(device, _TABLE + math.prod(self.shape[1:]))
         offsets = (chances[1] * _TABLE).astype(np.int32)
-        textures = covariance.textures(table, offsets, band, signs, lengths)
+        textures = covariance.textures(self._table, offsets, band, signs, lengths)
         if self._resize is None:
             covariance.fields.sample(out, batch, means, textures, self.contrast)
         else:

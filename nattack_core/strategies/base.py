@@ -71,6 +71,7 @@ class Slots:
         self.nearest = np.zeros(capacity)  # the distance of the best confirmed example, or 0
         self.clean_margin = np.zeros(capacity, np.float32)
         self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
+        self.shared: dict[str, Any] = {}  # what several searches derive from the clean images
 
     def zeros(self, *shape: int) -> Array:
         """A float32 array on the device with a leading slot axis; image-shaped by default."""

@@ -13,7 +13,7 @@ from nattack_core.strategies._clean_images import fill_tables
 from nattack_core.strategies._decision_slopes import DecisionSlopes
 from nattack_core.strategies._decision_waves import DecisionWaves
 from nattack_core.strategies._portfolio import MeasuresDistance, Portfolio, PortfolioState
-from nattack_core.strategies._seed_space import is_small
+from nattack_core.strategies._seed_space import SeedSpace, is_small
 from nattack_core.strategies.base import Answer, Slots, Strategy
 
 WAVES, SLOPES = range(2)
@@ -40,7 +40,15 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
 
     @override
     def allocate(self, slots: Slots) -> PortfolioState:
-        return self.allocate_turns(slots)
+        state = self.allocate_turns(slots)
+        state.states[:] = [m.allocate(view) for m, view in zip(self.members, state.views, strict=True)]
+        return state
+
+    @override
+    def start(self, state: PortfolioState, slots: Slots, new: HostArray, scores: HostArray) -> None:
+        if is_small(slots.task):  # for all new images at once, which takes fewer launches
+            SeedSpace.of(slots).start(slots, new)
+        super().start(state, slots, new, scores)
 
     @override
     def distance(self, state: PortfolioState, slots: Slots, which: HostArray) -> HostArray:

@@ -31,7 +31,6 @@ class GuidedState:
     variances: Array  # at each of the prior's stages
     space: SeedSpace
     rivals: Rivals
-    clean: Array
     best: Array
     best_gaps: Array
     bank: Array  # a slope for each gap, then a ring of past moves times the covariance
@@ -74,14 +73,13 @@ class Guided(Strategy[GuidedState]):
 
     @override
     def allocate(self, slots: Slots) -> GuidedState:
-        task, space = slots.task, SeedSpace(slots)
+        task, space = slots.task, SeedSpace.of(slots)
         covariance, shape = space.covariance, space.shape
         return GuidedState(
             covariance,
             covariance.variances(slots.prior.tables[_SHARES]),
             space,
             Rivals(slots),
-            clean=slots.zeros(*shape),
             best=slots.zeros(*shape),
             best_gaps=slots.zeros(GAPS),
             bank=slots.zeros(GAPS + MEMORY, covariance.fields.size),
@@ -97,7 +95,8 @@ class Guided(Strategy[GuidedState]):
         covariance, put = state.covariance, slots.task.device.put
         at = put(new)
         state.rivals.choose(slots, new, scores)
-        state.clean[at] = state.best[at] = state.space.start(slots, at)
+        state.space.start(slots, new)
+        state.best[at] = state.space.clean[at]
         state.bank[at, :GAPS], state.gram[at] = 0, 0
         state.best_gaps[at] = state.rivals.gaps(slots, new, put(scores))
         state.best_margin[new], state.told[new] = slots.clean_margin[new], 0
@@ -125,7 +124,7 @@ class Guided(Strategy[GuidedState]):
         if state.common:
             state.common.catch_up(slots, which, state.rivals, state.bank)
         attention = state.rivals.attention(slots, which, state.best_gaps, state.told[which])
-        images = state.clean, state.best, state.space.contrast
+        images = state.space.clean, state.best, state.space.contrast
         length, pull = -_FAR * slots.task.pixel_radius, self.inertia * _FAR
         return state.covariance.fields.means(state.bank, which, attention, images, length, pull)
 

@@ -6,7 +6,7 @@ from importlib import resources
 
 import pytest
 
-from nattack_core.kernels import bank, fields, gaps, launch
+from nattack_core.kernels import bank, fields, gaps, launch, votes
 from tests.support import simulated_gpu
 
 FILES = sorted(
@@ -48,7 +48,7 @@ def test_nvrtc_and_the_simulation_see_the_same_parameters(file, compiler):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(launch, "THREADS"), (gaps, "GAPS"), (bank, "MEMORY"), (fields, "MAX_AREA")],
+    [(launch, "THREADS"), (gaps, "GAPS"), (bank, "MEMORY"), (fields, "MAX_AREA"), (votes, "MOST_VOTES")],
 )
 def test_constants_are_the_same_in_python_and_cuda(module, name):
     assert f"#define {name} {getattr(module, name)}\n" in "".join(map(launch.source, FILES))

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nattack_core.kernels import bank, gaps, launch, nes
+from nattack_core.kernels import bank, gaps, launch, nes, votes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU, to_host
 from nattack_core.kernels.margin import margins, margins_and_losses
@@ -185,6 +185,33 @@ def test_bank_weights(twins, changing):
         both = uniform(device, batch.rows, 4, seed=2), uniform(device, SLOTS, 4, seed=3)
         flags = np.array(changing)
         return *bank.bank_weights(gram, batch, places, products, flags, both, 0.1), gram
+
+    twins(compute, 1e-5)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("corners", [False, True])
+def test_set_lengths(twins, shape, corners):
+    def compute(device):
+        downhill, clean = uniform(device, 3, *shape, low=-1), uniform(device, SLOTS, *shape, seed=1)
+        plain, levelled = (uniform(device, BATCH.rows, *shape, low=-1, seed=2) for _ in range(2))
+        levelled += downhill[device.put(BATCH.population_of_row)] * 1.5
+        lengths = np.linspace(0.1, 0.6, BATCH.rows)
+        votes.set_lengths(plain, BATCH, corners, lengths)
+        votes.set_lengths(levelled, BATCH, corners, lengths, (~PROBES, downhill, clean))
+        return plain, levelled
+
+    twins(compute, 1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 255, 257])
+def test_count_votes(twins, size):
+    def compute(device):
+        filters, moves = uniform(device, SLOTS, 4, size), uniform(device, BATCH.rows, size, seed=1)
+        variances, weights = uniform(device, 2, size, seed=2), uniform(CPU, BATCH.rows, 3)
+        settings = np.float32([[0, 0.01], [0.4, 0], [1, 0.2]])
+        votes.count_votes(filters, BATCH, moves, variances, weights, settings)
+        return [filters]
 
     twins(compute, 1e-5)
 
