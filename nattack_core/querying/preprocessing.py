@@ -82,7 +82,7 @@ def require_best_preprocessing(problem: Problem, *, always: bool = True) -> None
     sample = _Sample(problem)
     near_chance = _is_near_chance(sample)
     trials = []
-    if near_chance or (always and not problem.model.connection.opaque):
+    if near_chance or (always and problem.model.connection.preprocessed):
         trials = _surviving_trials(sample)
     own, count = sample.credit, len(sample.credit)
     found = {trial.words: trial.credit[:count] for trial in trials}
@@ -119,9 +119,8 @@ def _is_near_chance(sample: _Sample) -> bool:
     bar = chance + NEAR * (1 - chance)
     while sample.grow():
         judged = sample.credit[sample.decided]
-        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(
-            len(judged)
-        ):  # three standard errors
+        # The allowance is three standard errors.
+        if len(judged) and judged.mean() > bar + 1.5 / np.sqrt(len(judged)):
             return False
     return len(judged) >= LEAST_FOR_CHANCE and bool(judged.mean() <= bar)
 
