@@ -75,7 +75,16 @@ def count_votes(
     """
     assert batch.sizes.max() <= MOST_VOTES
     if not on_host(filters):
-        arrays = filters, moves, variances, weights, settings, batch.slots, batch.starts, batch.sizes
+        arrays = (
+            filters,
+            moves,
+            variances,
+            weights,
+            settings,
+            batch.slots,
+            batch.starts,
+            batch.sizes,
+        )
         sizes = np.int64(len(batch.slots)), *map(np.int32, filters.shape[1:])
         launch("votes", "count_votes", len(batch.slots), *arrays, *sizes)
         return

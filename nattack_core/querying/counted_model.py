@@ -17,8 +17,8 @@ from nattack_core.querying.counter import QueryCounter
 from nattack_core.querying.drift import DriftCheck
 from nattack_core.querying.gradients import Differentiator
 from nattack_core.querying.probing import ModelTraits, probe
-from nattack_core.querying.slight_noise import SlightNoise
 from nattack_core.querying.reading import Reading
+from nattack_core.querying.slight_noise import SlightNoise
 
 
 class ProbeError(InputError):

@@ -95,7 +95,9 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         return np.asarray(np.maximum(level, 0) + self.least_step)
 
     def _steps(self, told: HostArray) -> HostArray:
-        return np.asarray(np.maximum(self.step * (1 + told / self.settling) ** -0.9, self.least_step))
+        return np.asarray(
+            np.maximum(self.step * (1 + told / self.settling) ** -0.9, self.least_step)
+        )
 
     @override
     def allocate(self, slots: Slots) -> DecisionSlopesState:
@@ -128,10 +130,19 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         if slots.offset is not None:
             guess = covariance.as_first_field(state.space.reduced(slots.first_direction(new)))
             size = covariance.fields.plain_size
-            state.filters[slots.task.device.put(new), SLOPE, :size] = unit_rms(guess) * np.float32(-2 * self.trust / size**0.5)
+            state.filters[slots.task.device.put(new), SLOPE, :size] = unit_rms(guess) * np.float32(
+                -2 * self.trust / size**0.5
+            )
         state.level[new], state.found[new], state.fineness[new] = self.first_level, False, 0
         state.bend[new] = math.log(self.reach_targeted if slots.task.goal.targeted else self.reach)
-        for counts in (state.rows, state.told, state.streak, state.offers, state.next_offer, state.flips):
+        for counts in (
+            state.rows,
+            state.told,
+            state.streak,
+            state.offers,
+            state.next_offer,
+            state.flips,
+        ):
             counts[new] = 0
 
     @override
@@ -153,8 +164,13 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
         sigma *= np.where(opening, 0.1, ~offered)
         space, (smooth, fine) = state.space, state.spectra
-        images, attention = (space.clean, space.clean, space.contrast), state.attention[: len(batch.slots)]
-        downhill = space.covariance.fields.means(state.filters, batch.slots, attention, images, -1, 0)
+        images, attention = (
+            (space.clean, space.clean, space.contrast),
+            state.attention[: len(batch.slots)],
+        )
+        downhill = space.covariance.fields.means(
+            state.filters, batch.slots, attention, images, -1, 0
+        )
         odds = space.covariance.bands.odds(smooth + state.fineness[which, None] * (fine - smooth))
         state.bands = space.sample(out, batch, downhill, odds, sigma * (1 - 2 * mirrored), chances)
 
@@ -179,7 +195,9 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         slopes = np.pad(table[0, :, 1:], ((0, 0), (0, spare))) * (self.trust * slots.task.goal.sign)
         return slots.task.device.put(slopes)
 
-    def _start_from_templates(self, state: DecisionSlopesState, slots: Slots, new: HostArray) -> None:
+    def _start_from_templates(
+        self, state: DecisionSlopesState, slots: Slots, new: HostArray
+    ) -> None:
         state.templates = self._templates(slots) if state.templates is None else state.templates
         new, rows = _clean_images.template_rows(slots, new)
         if len(new):
@@ -247,14 +265,18 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         agreed = (abs(votes) == count) * votes
         streak = np.where(count == 0, streak, np.where(streak * agreed > 0, streak, 0) + agreed)
         steps = self._steps(told) * (1 + 0.5 * (abs(streak) - 2).clip(0, 8)) / batch.sizes**0.5
-        followed = (level + votes * steps - count * self.drift / (3 + told)).clip(-0.1, bend + _BLEND)
+        followed = (level + votes * steps - count * self.drift / (3 + told)).clip(
+            -0.1, bend + _BLEND
+        )
 
         widest = -math.log(slots.task.pixel_radius)
         sought = np.where(level < widest, level + self.growth, level - 2 * self.growth * 4)
         arrived = np.where(level > bend, bend + 0.8 * _BLEND, level)
         if slots.task.goal.targeted:
             arrived = np.full(len(which), bend + 0.5 * _BLEND)
-        state.level[which] = np.where(state.found[which], followed, np.where(first, arrived, sought))
+        state.level[which] = np.where(
+            state.found[which], followed, np.where(first, arrived, sought)
+        )
         if not slots.task.goal.targeted:
             state.bend[which] = np.where(first, np.minimum(bend, level + self.slack), bend)
         state.found[which] |= first > 0

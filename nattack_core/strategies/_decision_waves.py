@@ -44,7 +44,9 @@ class DecisionWaves(Strategy[DecisionWavesState], MeasuresDistance[DecisionWaves
     growth: float = 0.2
     first_shrink: float = 0.25
     patience: float = 0.93
-    waves: Waves = dataclasses.field(default_factory=lambda: Waves(whole=12, reach=6.0, shrink=0.36))
+    waves: Waves = dataclasses.field(
+        default_factory=lambda: Waves(whole=12, reach=6.0, shrink=0.36)
+    )
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:

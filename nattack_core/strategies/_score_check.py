@@ -17,9 +17,10 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 
 _OUTCOMES = "score_checks"  # the prior's table: the checks that passed, and those that failed
 UNTRIED, RUNNING, PASSED, FAILED, UNCLEAR = range(5)
-_GROWTH, _LONGEST = 3.0, 27.0  # of the move
+_GROWTH, _LONGEST = 5.0, 25.0  # of the move, which is then tried the other way
 _HALVINGS = 5
-_CLOSED, _OPEN = 0.2, 0.3  # of the first gap between the margins: early success, and failure
+_CLOSING = 0.75  # a true gap between the two margins falls to at most this share in a halving
+_SMALL = 0.4  # of the clean margin
 _PILOT_STEP, _PILOT_CHECKS = 7, 3  # so few images check early, for all
 
 
@@ -28,8 +29,9 @@ class ScoreCheckState:
     move: Array
     lengths: HostArray  # (slots, 2): the longest that is right, and the shortest that is wrong
     margins: HostArray  # at those lengths
-    first_gap: HostArray
+    sign: HostArray
     halvings: HostArray
+    closing: HostArray  # the last halvings in a row that closed the gap
     outcome: HostArray
 
 
@@ -46,13 +48,15 @@ class ScoreCheck(Strategy[ScoreCheckState]):
     @override
     def allocate(self, slots: Slots) -> ScoreCheckState:
         count = slots.capacity
-        pairs, counts = np.zeros((2, count, 2)), np.zeros((2, count), np.int64)
+        pairs, counts = np.zeros((2, count, 2)), np.zeros((3, count), np.int64)
         return ScoreCheckState(slots.zeros(), *pairs, np.zeros(count), *counts)
 
     def outcomes(self, state: ScoreCheckState, slots: Slots, which: HostArray) -> HostArray:
         """Return each slot's own outcome, or until it has one, what most of the pilot's were."""
         passed, failed = slots.recall(_OUTCOMES, which).T
-        pooled = np.where(passed > failed + 1, PASSED, np.where(failed > passed + 1, FAILED, UNTRIED))
+        pooled = np.where(
+            passed > failed + 1, PASSED, np.where(failed > passed + 1, FAILED, UNTRIED)
+        )
         return np.where(state.outcome[which] == UNTRIED, pooled, state.outcome[which])
 
     def begin(
@@ -70,7 +74,7 @@ class ScoreCheck(Strategy[ScoreCheckState]):
             at = slots.task.device.put(which)
             state.move[at] = answer.pixels[slots.task.device.put(rows[chosen])] - slots.clean[at]
             state.lengths[which], state.margins[which, 0] = (1, np.inf), margins[chosen]
-            state.halvings[which], state.outcome[which] = 0, RUNNING
+            state.sign[which], state.halvings[which], state.outcome[which] = 1, 0, RUNNING
 
     @override
     def start(
@@ -80,29 +84,34 @@ class ScoreCheck(Strategy[ScoreCheckState]):
 
     def _next_lengths(self, state: ScoreCheckState, which: HostArray) -> HostArray:
         right, wrong = state.lengths[which].T
-        return np.asarray(np.minimum(_GROWTH * right, (right + wrong) / 2))
+        return np.asarray(np.minimum(_GROWTH * np.maximum(right, 1), (right + wrong) / 2))
 
     @override
     def ask(self, state: ScoreCheckState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         put, lengths = slots.task.device.put, self._next_lengths(state, batch.slots)
         out[...] = state.move[put(batch.slots)]
-        out *= put(lengths.astype(np.float32))[:, None, None, None]
+        out *= put((lengths * state.sign[batch.slots]).astype(np.float32))[:, None, None, None]
         return np.ones(batch.rows, bool)
 
     @override
     def tell(self, state: ScoreCheckState, slots: Slots, batch: Batch, answer: Answer) -> None:
         which, side = batch.slots, (answer.host_margins < 0).astype(int)
-        halved = state.lengths[which, 1] < np.inf
+        halved, before = state.lengths[which, 1] < np.inf, -np.diff(state.margins[which])[:, 0]
         state.lengths[which, side] = self._next_lengths(state, which)
         state.margins[which, side] = answer.host_margins
         state.halvings[which] += halved
-        gaps = state.margins[which, 0] - state.margins[which, 1]
-        state.first_gap[which] = first = np.where(halved, state.first_gap[which], gaps)
+        gaps = -np.diff(state.margins[which])[:, 0]
+        state.closing[which] = (state.closing[which] + 1) * (halved & (gaps < _CLOSING * before))
 
-        last = np.where(gaps > _OPEN * first, FAILED, PASSED)
+        small = gaps < _SMALL * slots.clean_margin[which]
+        last = np.where(small | (state.closing[which] > 1), PASSED, FAILED)
         outcomes = np.where(state.halvings[which] < _HALVINGS, RUNNING, last)
-        outcomes[halved & (gaps < _CLOSED * first)] = PASSED
-        outcomes[state.lengths[which, 0] >= _LONGEST] = UNCLEAR
+        outcomes[small & (state.closing[which] > 1)] = PASSED
+        vain = state.lengths[which, 0] >= _LONGEST
+        outcomes[vain & (state.sign[which] < 0)] = UNCLEAR
+        turned = which[vain]
+        state.sign[turned], state.lengths[turned, 0] = -1, 0
+        state.margins[turned, 0] = slots.clean_margin[turned]
         state.outcome[which] = outcomes
         if slots.pilot_step is not None:
             counts = (outcomes[:, None] == (PASSED, FAILED)).sum(axis=0)

@@ -67,7 +67,12 @@ class Auto(Portfolio[AutoState]):
     @override
     def allocate(self, slots: Slots) -> AutoState:
         turns, hides = self.allocate_turns(slots), np.zeros(slots.capacity, bool)
-        state = AutoState(**vars(turns), quality=ScoreQuality(slots), hides=hides, lowest_shown=np.zeros(slots.capacity))
+        state = AutoState(
+            **vars(turns),
+            quality=ScoreQuality(slots),
+            hides=hides,
+            lowest_shown=np.zeros(slots.capacity),
+        )
         state.states[CHECK] = _CHECK.allocate(slots)
         scores, margins = slots.clean_scores.copy(), slots.clean_margin.copy()
         for view in state.views:  # the members see hidden scores filled in
@@ -131,7 +136,9 @@ class Auto(Portfolio[AutoState]):
         state.turn[which[quality.drowned[which] & (state.turn[which] < DECISION)]] = AVERAGING
 
         # A lengthened move seldom keeps to a target.
-        if (able := (outcomes == UNTRIED) & (last < DECISION)).any() and not slots.task.goal.targeted:
+        if (
+            able := (outcomes == UNTRIED) & (last < DECISION)
+        ).any() and not slots.task.goal.targeted:
             able &= slots.task.noise < _STEADY * slots.clean_margin[which]
             _CHECK.begin(check, slots, batch, answer, able)
         state.turn[which[check.outcome[which] == RUNNING]] = CHECK

@@ -41,7 +41,9 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
     @override
     def allocate(self, slots: Slots) -> PortfolioState:
         state = self.allocate_turns(slots)
-        state.states[:] = [m.allocate(view) for m, view in zip(self.members, state.views, strict=True)]
+        state.states[:] = [
+            m.allocate(view) for m, view in zip(self.members, state.views, strict=True)
+        ]
         return state
 
     @override
@@ -60,7 +62,9 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
         return np.full(len(new), SLOPES if slots.task.goal.targeted else WAVES)
 
     @override
-    def ask(self, state: PortfolioState, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
+    def ask(
+        self, state: PortfolioState, slots: Slots, batch: Batch, out: Array
+    ) -> HostArray | None:
         fill_tables(slots, slots.pilot_step)
         return super().ask(state, slots, batch, out)
 
@@ -72,7 +76,9 @@ class Decision(Portfolio[PortfolioState], MeasuresDistance[PortfolioState]):
         # The other search leads if it was nearer at an equal age, or is nearer now.
         equal = state.distance_at(which, age.min(axis=1, keepdims=True), "right")
         nearer = (equal.argmin(axis=1) != favourite) & (age.min(axis=1) >= self.record)
-        nearer |= (state.distance[which].argmin(axis=1) != favourite) & (age.min(axis=1) >= self.record)
+        nearer |= (state.distance[which].argmin(axis=1) != favourite) & (
+            age.min(axis=1) >= self.record
+        )
         leader = np.where(nearer, 1 - favourite, favourite)
         owed = (total >= self.race) & (age[rows, 1 - leader] < self.share * total)
         turns = np.where(owed & (doublings[rows, leader] > self.doubt), 1 - leader, leader)

@@ -132,7 +132,9 @@ class Guided(Strategy[GuidedState]):
     def tell(self, state: GuidedState, slots: Slots, batch: Batch, answer: Answer) -> None:
         fields, sent = state.covariance.fields, state.space.reduced(answer.pixels)
         scale = 1 / slots.task.pixel_radius
-        moves = fields.coefficients(sent, batch.slot_of_row, state.best, state.space.contrast, scale)
+        moves = fields.coefficients(
+            sent, batch.slot_of_row, state.best, state.space.contrast, scale
+        )
         gaps = state.rivals.gaps(slots, batch.slot_of_row, answer.scores)
         surprises = self._correct_slopes(state, slots, batch, moves, gaps)
 

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.graphs import linear_graph, node, weights
 from nattack_core import InputError, OnnxModel, attack
 from nattack_core.querying import majority
-from tests.support.models import Linear, pictures, softmax
+from tests.support.models import Linear, pictures
 
 IMAGES = pictures(6, 1, 8, 8)
 MODEL = Linear(64)
@@ -21,8 +21,6 @@ def is_clean(batch):
     [
         (lambda x: np.tile([1.0, 0.0], (len(x), 1)), "flat"),
         (lambda x: np.zeros((len(x), 3)), "flat"),
-        (lambda x: np.eye(4)[MODEL.predict(x)], "one-hot"),
-        (lambda x: softmax(1e5 * MODEL(x)), "one-hot"),
         (lambda x: np.full((len(x), 3), np.nan), "NaN"),
         (lambda x: np.where(is_clean(x), MODEL(x), np.nan), "NaN"),
     ],

@@ -48,7 +48,13 @@ def test_nvrtc_and_the_simulation_see_the_same_parameters(file, compiler):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(launch, "THREADS"), (gaps, "GAPS"), (bank, "MEMORY"), (fields, "MAX_AREA"), (votes, "MOST_VOTES")],
+    [
+        (launch, "THREADS"),
+        (gaps, "GAPS"),
+        (bank, "MEMORY"),
+        (fields, "MAX_AREA"),
+        (votes, "MOST_VOTES"),
+    ],
 )
 def test_constants_are_the_same_in_python_and_cuda(module, name):
     assert f"#define {name} {getattr(module, name)}\n" in "".join(map(launch.source, FILES))

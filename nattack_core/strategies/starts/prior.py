@@ -35,7 +35,9 @@ class Prior:
 
     def completed(self, initial: dict[str, HostArray]) -> Prior:
         """Return a prior that shares these tables, and has initial values for any that are missing."""
-        missing = {name: values[None] for name, values in initial.items() if name not in self.tables}
+        missing = {
+            name: values[None] for name, values in initial.items() if name not in self.tables
+        }
         return Prior(self.tables | missing)
 
     def final(self) -> Prior:
