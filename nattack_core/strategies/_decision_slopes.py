@@ -105,20 +105,16 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         spectra = np.array([space.covariance.bands.tilted(*kind) for kind in (_SMOOTH, _FINE)])
         blank = np.zeros((1, GAPS, space.covariance.fields.size), np.float32)
         blank[0, UNKNOWN] = 1
+        level, fineness, bend = np.zeros((3, slots.capacity))
+        rows, told, streak, offers, next_offer = np.zeros((5, slots.capacity), np.int64)
         return DecisionSlopesState(
-            space,
-            slots.zeros(GAPS, space.covariance.fields.size),
-            put(blank),
+            space, slots.zeros(GAPS, space.covariance.fields.size), put(blank),
             space.covariance.variances(spectra / space.covariance.fields.plain_size),
             put(np.eye(GAPS, dtype=np.float32)[np.full(slots.capacity, SLOPE)]),
-            spectra,
-            slots.zeros(),
-            *np.zeros((3, slots.capacity)),
-            np.zeros(slots.capacity, bool),
-            *np.zeros((5, slots.capacity), np.int64),
-            flips=np.zeros((slots.capacity, 2, 2)),
+            spectra, slots.zeros(), level, fineness, bend, np.zeros(slots.capacity, bool),
+            rows, told, streak, offers, next_offer, np.zeros((slots.capacity, 2, 2)),
             templates=self._templates(slots),
-        )
+        )  # fmt: skip
 
     @override
     def start(
@@ -160,8 +156,8 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
         draws = slots.draw_numbers(batch)
         mirrored = ~found & (state.rows[which] % 2 == 0) & ~opening
         chances = (slots.bits(which, draws - mirrored, 2 + task.shape[0], stream=1).T >> 11) / 2**53
-        sigma = self.sigma if task.region.norm == "linf" else self.sigma_l2
-        sigma = sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
+        first_sigma = self.sigma if task.region.norm == "linf" else self.sigma_l2
+        sigma = first_sigma * np.maximum((1 + told / 30) ** -self.cooling, self.floor)
         sigma *= np.where(opening, 0.1, ~offered)
         space, (smooth, fine) = state.space, state.spectra
         images, attention = (

@@ -112,8 +112,9 @@ class Portfolio[State: PortfolioState](Strategy[State]):
         for index, member, own, view, mask in self._members(state, slots, which):
             new = which[mask]
             member.start(own, view, new, view.clean_scores[new])
-            measures = isinstance(member, MeasuresDistance)
-            first = member.distance(own, view, new) if measures else view.clean_margin[new]
+            first = view.clean_margin[new]
+            if isinstance(member, MeasuresDistance):
+                first = member.distance(own, view, new)
             state.distance[new, index], state.curves[new, index] = first, first[:, None]
 
     @override

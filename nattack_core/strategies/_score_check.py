@@ -18,9 +18,9 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 _OUTCOMES = "score_checks"  # the prior's table: the checks that passed, and those that failed
 UNTRIED, RUNNING, PASSED, FAILED, UNCLEAR = range(5)
 _GROWTH, _LONGEST = 5.0, 25.0  # of the move, which is then tried the other way
-_HALVINGS = 5
+_HALVINGS = 6
 _CLOSING = 0.75  # a true gap between the two margins falls to at most this share in a halving
-_SMALL = 0.4  # of the clean margin
+_SMALL = 0.25  # of the clean margin
 _PILOT_STEP, _PILOT_CHECKS = 7, 3  # so few images check early, for all
 
 
@@ -39,7 +39,7 @@ class ScoreCheckState:
 class ScoreCheck(Strategy[ScoreCheckState]):
     """wait: the rows before an image checks for itself, unless the pilot has settled the matter."""
 
-    wait: int = 40
+    wait: int = 56
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
@@ -48,8 +48,8 @@ class ScoreCheck(Strategy[ScoreCheckState]):
     @override
     def allocate(self, slots: Slots) -> ScoreCheckState:
         count = slots.capacity
-        pairs, counts = np.zeros((2, count, 2)), np.zeros((3, count), np.int64)
-        return ScoreCheckState(slots.zeros(), *pairs, np.zeros(count), *counts)
+        lengths, margins = np.zeros((2, count, 2))
+        return ScoreCheckState(slots.zeros(), lengths, margins, *np.zeros((4, count), np.int64))
 
     def outcomes(self, state: ScoreCheckState, slots: Slots, which: HostArray) -> HostArray:
         """Return each slot's own outcome, or until it has one, what most of the pilot's were."""
@@ -106,7 +106,7 @@ class ScoreCheck(Strategy[ScoreCheckState]):
         small = gaps < _SMALL * slots.clean_margin[which]
         last = np.where(small | (state.closing[which] > 1), PASSED, FAILED)
         outcomes = np.where(state.halvings[which] < _HALVINGS, RUNNING, last)
-        outcomes[small & (state.closing[which] > 1)] = PASSED
+        outcomes[small & (state.closing[which] > 2)] = PASSED
         vain = state.lengths[which, 0] >= _LONGEST
         outcomes[vain & (state.sign[which] < 0)] = UNCLEAR
         turned = which[vain]
