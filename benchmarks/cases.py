@@ -6,10 +6,13 @@ import json
 import numpy as np
 
 from benchmarks.data import DATA, data_set, model_path
-from benchmarks.graphs import as_floats
+from benchmarks.graphs import as_floats, plain_session
 from nattack_core import OnnxModel, attack, demo
 from nattack_core.adapters.data.images import open_images
 from nattack_core.adapters.data.pictures import Framing
+
+
+QUERIES_ALONE = {"gradients": False, "trust_preprocessing": True, "progress": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,33 +39,39 @@ class Case:
         shifts = np.random.default_rng(0).integers(1, classes, len(self.labels))
         return dataclasses.replace(self, targets=(self.labels + shifts) % classes)
 
+    def behind(self, disguise):
+        """The model as a callable whose logits pass through `disguise`."""
+        session = plain_session(self.model.path, self.model.threads)
+        return dataclasses.replace(
+            self, model=lambda x: disguise(session(x.transpose(0, 3, 1, 2).copy()))
+        )
+
     def run(self, seed, *, uint8=False, budget=None, **options):
         """Sorted queries to success."""
         result = attack(
             self.model, self.images if uint8 else self.floats(), self.labels, eps=self.eps,
             norm=self.norm, targets=self.targets, max_queries=budget or self.budget, seed=seed,
-            progress=False, **options,
+            **QUERIES_ALONE | options,
         )  # fmt: skip
         return result.queries_to_success
 
 
 def correct_only(model, images, labels, most, eps, budget):
-    clean = attack(
-        model, images[: 3 * most], None if labels is None else labels[: 3 * most], max_queries=1
-    )
+    labels = None if labels is None else labels[: 3 * most]
+    clean = attack(model, images[: 3 * most], labels, max_queries=1, **QUERIES_ALONE)
     chosen = np.flatnonzero(clean.clean_correct)[:most]
     return Case(model, images[chosen], clean.labels[chosen], eps, budget)
 
 
-def reference():
-    return json.loads((DATA / "square_reference.json").read_text()) if DATA.is_dir() else {}
+def reference(peer="square"):
+    return json.loads((DATA / f"{peer}_reference.json").read_text()) if DATA.is_dir() else {}
 
 
-def task(name, threads):
-    spec = reference()[name]
+def task(name, threads, peer="square"):
+    spec = reference(peer)[name]
     images, labels = (values[spec["rows"]] for values in data_set(spec["data"]))
     model = OnnxModel(model_path(spec["model"]), threads=threads)
-    return Case(model, images, labels, spec["eps"], spec["budget"], spec["norm"])
+    return Case(model, images, labels, spec["eps"], spec["budget"], spec.get("norm", "linf"))
 
 
 def demo_case(threads):
