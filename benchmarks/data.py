@@ -28,7 +28,7 @@ def data_set(name):
     return images, np.array([int(row["label"]) for row in rows])
 
 
-def vnncomp_outcomes(verdict, max_queries=None):
+def vnncomp_outcomes(verdict, max_queries=None, **options):
     """Whether each row with this verdict was broken."""
     broken = []
     for file in sorted((DATA / "vnncomp").glob("*.npz")):
@@ -42,6 +42,6 @@ def vnncomp_outcomes(verdict, max_queries=None):
                     (file.parent / name).with_suffix(".onnx"), rows["mean"], rows["std"]
                 )
                 images, labels = rows["image"][chosen], rows["label"][chosen]
-                result = attack(model, images, labels, eps=float(eps), max_queries=max_queries)
+                result = attack(model, images, labels, eps=float(eps), max_queries=max_queries, **options)
                 broken += np.isin(result.status, ("broken", "already_wrong")).tolist()
     return broken

@@ -3,16 +3,18 @@
     python -m benchmarks.efficiency [PART ...] [--timm NAME --images FOLDER]
 
 Each finished search is kept in --out, so a run can be stopped, resumed or split by part. Without
-the reference data only `unseen` runs, on the demo model and on any timm model given.
+the reference data only `unseen` and `fresh` run, on the demo model and on any timm model given.
 """
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import cases
 from benchmarks.data import DATA, vnncomp_outcomes
+from benchmarks.disguises import DISGUISES
 from benchmarks.timing import print_table
 from nattack_core.report.figures import save_success_curves
 from nattack_core.strategies.square import Square
@@ -30,6 +32,10 @@ def speedup(theirs, ours, budget):
 
 def geometric_mean(values):
     return float(np.exp(np.log(values).mean())) if len(values) else float("nan")
+
+
+def broken(counts):
+    return np.isfinite(counts).sum()
 
 
 class Benchmark:
@@ -92,26 +98,57 @@ class Benchmark:
             ratio = self.over_seeds(name, case, square, uint8=True) / usual
             yield f"speed-up on uint8 over float, {name}", f"{ratio:.2f}", "0.9 to 1.1"
 
-    def unseen(self):
-        from benchmarks.peers import timm_model
-
-        options, figures = self.options, []
-        models = [("demo", cases.demo_case(options.threads)), *cases.wild_cases(options.threads)]
-        for name in options.timm:
-            model = timm_model(name, options.out, options.threads)
-            models.append((name, cases.photo_case(model, options.images, options.photos)))
+    def beside_square(self, models, goal_each, goal):
+        figures = []
         for name, case in models:
             ours, theirs = self.ours(name, case), self.package(name, case)
             figures.append(self.over_seeds(name, case, theirs))
             if not self.reference:
                 self.panels[name] = {"auto": ours, "best-tuned Square": theirs}, case.budget
-            counts = f"broken {np.isfinite(ours).sum()} of {len(ours)}, Square {np.isfinite(theirs).sum()}"
+            counts = f"broken {broken(ours)} of {len(ours)}, Square {broken(theirs)}"
+            yield f"speed-up, {name}", f"{figures[-1]:.2f} ({counts})", goal_each
+        mean = geometric_mean([figure for figure in figures if figure > 0])
+        yield "speed-up, geometric mean of these", f"{mean:.2f}", goal
+
+    def unseen(self):
+        threads = self.options.threads
+        models = [("demo", cases.demo_case(threads)), *cases.wild_cases(threads)]
+        return self.beside_square(models, "1.8", "3")
+
+    def fresh(self):
+        from benchmarks.peers import timm_model
+
+        options = self.options
+        models = ((name, timm_model(name, options.out, options.threads)) for name in options.timm)
+        photos = ((n, cases.photo_case(m, options.images, options.photos)) for n, m in models)
+        return self.beside_square(photos, "2.5", "5")
+
+    def labels(self):
+        """The model returns only its class. The peer is the better of RayS and ADBA at each rank."""
+        figures = []
+        for name, spec in cases.reference("label").items():
+            case = cases.task(name, self.options.threads, "label")
+            case, name = case.behind(DISGUISES["the class alone"]), f"label-{name}"
+            figures.append(self.over_seeds(name, case, spec["best"]))
+            counts = f"broken {broken(self.ours(name, case))}, the peer {len(spec['best'])}"
             yield f"speed-up, {name}", f"{figures[-1]:.2f} ({counts})", "2"
-        yield (
-            "speed-up, geometric mean of these",
-            f"{geometric_mean([f for f in figures if f > 0]):.2f}",
-            "3",
-        )
+        yield "speed-up, geometric mean", f"{geometric_mean(figures):.2f}", "8"
+
+    def disguises(self):
+        case = cases.task("vanilla-l2", self.options.threads).rows(slice(30))
+        case = dataclasses.replace(case, norm="linf", eps=4 / 255, budget=2000)
+        for number, (title, disguise) in enumerate(DISGUISES.items()):
+            ours = self.ours(f"disguise{number}", case.behind(disguise))
+            yield title, f"broken {broken(ours)} of 30, median {np.median(ours):.0f} queries", ""
+
+    def sticker(self):
+        """The central 6×6 pixels may take any value. The peer is our `square` under that mask."""
+        case = cases.task("vanilla", self.options.threads).rows(slice(40))
+        case, mask = dataclasses.replace(case, eps=1.0, budget=600), np.pad(np.ones((6, 6), bool), 13)
+        theirs = self.kept("sticker-square", lambda: case.run(0, mask=mask, strategy="square"))
+        ours = self.kept("sticker-auto", lambda: case.run(0, mask=mask))
+        counts = f"broken {broken(ours)} of {len(ours)}, square {broken(theirs)}"
+        yield "speed-up, sticker", f"{speedup(theirs, ours, case.budget):.2f} ({counts})", "2"
 
     def targeted(self):
         from benchmarks.peers import reachable_by_pgd
@@ -160,12 +197,13 @@ class Benchmark:
     def vnncomp(self):
         for verdict, target in (("sat", "22"), ("unsat", "0")):
             broken = self.kept(
-                f"vnncomp-{verdict}", lambda verdict=verdict: vnncomp_outcomes(verdict)
+                f"vnncomp-{verdict}", lambda verdict=verdict: vnncomp_outcomes(verdict, gradients=False)
             )
             yield f"verifiers' {verdict} rows broken", f"{broken.sum()} of {len(broken)}", target
 
 
 PARTS = ("tasks", "single", "uint8", "unseen", "targeted", "long", "square", "vnncomp")
+PARTS += ("fresh", "labels", "disguises", "sticker")
 
 
 def main():
@@ -182,7 +220,7 @@ def main():
     parser.add_argument("--threads", type=int)
     parser.add_argument("--out", type=Path, default=Path("build/efficiency"))
     options = parser.parse_args()
-    available = PARTS if DATA.is_dir() else ("unseen",)
+    available = PARTS if DATA.is_dir() else ("unseen", "fresh")
     if missing := set(options.parts) - set(available):
         parser.error(
             f"{min(missing)} is unknown or needs the reference data; choose from {available}"

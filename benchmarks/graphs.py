@@ -66,8 +66,10 @@ def linear_graph(
     return save_graph(path, nodes, inputs, outputs, constants, **rest)
 
 
-def plain_session(path):
+def plain_session(path, threads=None):
     """A function from a fed batch to the first output, with none of the product's code."""
-    session = runtime().InferenceSession(path, providers=["CPUExecutionProvider"])
+    options = runtime().SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    session = runtime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
     return lambda fed: session.run(None, {name: fed})[0]

@@ -12,7 +12,7 @@ def scores_of(model, images):
     """NCHW tensors to the very scores that our searches read."""
     counted = build_problem(Request(model, images[:4], device="cpu")).model
     return lambda x: torch.tensor(
-        counted.search(counted.connection.feed.apply(x.contiguous().numpy()))
+        counted.search(counted.connection.feed.apply(x.contiguous().numpy())).logits
     )
 
 
