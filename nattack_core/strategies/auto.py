@@ -2,52 +2,44 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, override
 
 import numpy as np
 
 from nattack_core.kernels.batch import Batch
-from nattack_core.kernels.device import Array, HostArray
-from nattack_core.kernels.rows import copy_rows
+from nattack_core.kernels.device import Array, HostArray, to_host
+from nattack_core.kernels.margin import margins_and_losses
+from nattack_core.strategies._clean_images import fill_tables
+from nattack_core.strategies._hidden_scores import filled_in, hidden, lowest_shown, only_the_top
+from nattack_core.strategies._portfolio import Portfolio, PortfolioState
+from nattack_core.strategies._score_check import FAILED, RUNNING, UNTRIED, ScoreCheck
+from nattack_core.strategies._score_quality import ScoreQuality
+from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies.averaging import Averaging
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
-from nattack_core.strategies.guided import Guided, seed_shape
+from nattack_core.strategies.decision import Decision
+from nattack_core.strategies.guided import Guided
 from nattack_core.strategies.nattack import Nattack
 from nattack_core.strategies.waves import Waves
 
-MEMBERS: tuple[Strategy[Any], ...] = (Guided(), Waves(), Nattack())
-GUIDED, WAVES, NATTACK = range(3)
+GUIDED, WAVES, NATTACK, AVERAGING, DECISION, CHECK = range(6)
+_CHECK = ScoreCheck()
 # Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
 # this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
 _TEXTURED = 0.33
-# A member's lowest margin is noted when its rows reach each of these counts.
-_MARKS = np.unique(np.append(0, np.rint(2 ** (np.arange(121) / 4))))
+_STEADY = 0.02  # of the clean margin; under less noise than this, the class is as good as fixed
 
 
-def _is_small(task: Task) -> bool:
-    """Whether the linear model can afford every pixel."""
-    return seed_shape(task) == task.shape
-
-
-@dataclass
-class AutoState:
-    """Arrays are (slots, members, ...). A member has state for a slot once it has had a turn."""
-
-    states: list[Any]
-    views: list[Slots]  # the engine's slots, but with each member's own count of rows
-    asked: HostArray  # all rows; this keys the noise, so a restart draws anew
-    age: HostArray  # rows since the last start
-    lowest: HostArray
-    curves: HostArray  # `lowest` at each of _MARKS
-    turn: HostArray  # (slots,): the member that asks next
-    probes: HostArray | None = None  # of the batch last asked, if any member sent some
+@dataclass(kw_only=True)
+class AutoState(PortfolioState):
+    quality: ScoreQuality
+    hides: HostArray  # whether the clean scores have a floor
+    lowest_shown: HostArray  # of all scores so far that were not hidden
 
 
 @dataclass(frozen=True)
-class Auto(Strategy[AutoState]):
+class Auto(Portfolio[AutoState]):
     """A search that is more than `doubt` doublings of its queries from success is challenged.
 
     opening: the rows of each runner in the first race. race: the rows during which it decides who
@@ -55,7 +47,11 @@ class Auto(Strategy[AutoState]):
     search starts afresh, and `nattack` joins. hopeless: the doublings that count as stalled.
     """
 
+    needs_scores: ClassVar[bool] = False
     takes_init: ClassVar[bool] = True
+    members: ClassVar[tuple[Strategy[Any], ...]] = (
+        Guided(), Waves(), Nattack(), Averaging(least=8), Decision(), _CHECK,
+    )  # fmt: skip
 
     doubt: float = 4.0
     opening: int = 8
@@ -65,124 +61,126 @@ class Auto(Strategy[AutoState]):
     hopeless: float = 12.0
 
     @override
-    def suited_to(self, task: Task) -> Strategy[Any]:
-        return Averaging() if task.randomised else self
-
-    @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        tables = {k: v for member in MEMBERS for k, v in member.initial_prior(task).items()}
-        return {**tables, "noise_harm": np.zeros(1)}
+        return {**super().initial_prior(task), "noise_harm": np.zeros(1)}
 
     @override
     def allocate(self, slots: Slots) -> AutoState:
-        table = slots.capacity, len(MEMBERS)
-        asked, views = np.zeros(table, np.int64), [copy.copy(slots) for _ in MEMBERS]
-        for view, own in zip(views, asked.T, strict=True):
-            view.asked = own
-        return AutoState(
-            [member.allocate(slots) for member in MEMBERS],
-            views,
-            asked,
-            age=np.zeros(table, np.int64),
-            lowest=np.zeros(table),
-            curves=np.zeros((*table, len(_MARKS))),
-            turn=np.zeros(slots.capacity, np.int64),
+        turns, hides = self.allocate_turns(slots), np.zeros(slots.capacity, bool)
+        state = AutoState(
+            **vars(turns),
+            quality=ScoreQuality(slots),
+            hides=hides,
+            lowest_shown=np.zeros(slots.capacity),
         )
+        state.states[CHECK] = _CHECK.allocate(slots)
+        scores, margins = slots.clean_scores.copy(), slots.clean_margin.copy()
+        for view in state.views:  # the members see hidden scores filled in
+            view.clean_scores, view.clean_margin = scores, margins
+        return state
 
     @override
     def start(self, state: AutoState, slots: Slots, new: HostArray, scores: HostArray) -> None:
-        state.asked[new], state.age[new] = 0, 0
-        state.turn[new] = GUIDED if _is_small(slots.task) else WAVES
-        self._start_members(state, slots, new)
-
-    def _members(
-        self, state: AutoState, slots: Slots, which: HostArray
-    ) -> Iterator[tuple[int, Strategy[Any], Any, Slots, HostArray]]:
-        """Each member whose turn it is in some of the slots `which`, with a mask of those."""
-        turns = state.turn[which]
-        for index in sorted(set(turns.tolist())):
-            state.views[index].pilot_step = slots.pilot_step
-            yield index, MEMBERS[index], state.states[index], state.views[index], turns == index
-
-    def _start_members(self, state: AutoState, slots: Slots, which: HostArray) -> None:
-        which = which[state.age[which, state.turn[which]] == 0]
-        for index, member, own, view, mask in self._members(state, slots, which):
-            new = which[mask]
-            member.start(own, view, new, slots.clean_scores[new])
-            state.lowest[new, index] = slots.clean_margin[new]
-            state.curves[new, index] = slots.clean_margin[new, None]
+        state.hides[new] = hides = hidden(scores).any(axis=1)
+        view, goal = state.views[0], slots.task.goal
+        view.clean_scores[new], view.clean_margin[new] = scores, slots.clean_margin[new]
+        if hides.any():
+            state.lowest_shown[new[hides]] = lowest = lowest_shown(scores[hides])
+            view.clean_scores[new[hides]] = filled = filled_in(scores[hides], lowest)
+            both = margins_and_losses(filled, slots.goal[new[hides]], goal.targeted, goal.reject)
+            view.clean_margin[new[hides]] = both[0]
+        state.quality.start(new, view.clean_margin[new])
+        state.states[CHECK].outcome[new] = UNTRIED
+        super().start(state, slots, new, scores)
 
     @override
-    def population(self, state: AutoState, slots: Slots, live: HostArray) -> HostArray:
-        sizes = np.zeros(len(live), np.int64)
-        for _, member, own, view, mask in self._members(state, slots, live):
-            sizes[mask] = member.population(own, view, live[mask])
-        return sizes
-
-    @override
-    def groups(self, state: AutoState, live: HostArray) -> HostArray:
-        return np.asarray(state.turn[live])
+    def first_turns(self, state: AutoState, slots: Slots, new: HostArray) -> HostArray:
+        usual = GUIDED if is_small(slots.task) else WAVES
+        return np.where(only_the_top(slots.clean_scores[new]), DECISION, usual)
 
     @override
     def ask(self, state: AutoState, slots: Slots, batch: Batch, out: Array) -> HostArray | None:
-        marked = np.zeros(batch.rows, bool)
-        for _, member, own, view, mask in self._members(state, slots, batch.slots):
-            part, rows = batch.part(mask)
-            if rows.stop - rows.start == part.rows:
-                probes = member.ask(own, view, part, out[rows])
-            else:  # a population that the budget cut short lies apart, at the batch's end
-                apart = slots.task.device.xp.empty((part.rows, *out.shape[1:]), np.float32)
-                probes = member.ask(own, view, part, apart)
-                copy_rows(out, batch.per_row(mask).nonzero()[0], apart, np.arange(part.rows))
-            if probes is not None:
-                marked[batch.per_row(mask)] = probes
-        state.probes = marked if marked.any() else None
-        return state.probes
+        fill_tables(state.views[0], slots.pilot_step)
+        return super().ask(state, slots, batch, out)
 
     @override
     def tell(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
-        for _, member, own, view, mask in self._members(state, slots, batch.slots):
-            part, rows = batch.part(mask)
-            member.tell(own, view, part, answer.rows(rows))
-        at = batch.slots, state.turn[batch.slots]
-        margins = answer.host_margins
-        if state.probes is not None:  # they lie outside the region, so they show no progress
-            margins = np.where(state.probes[: batch.rows], np.inf, margins)
-        lowest = np.minimum.reduceat(margins, batch.starts)
-        state.lowest[at] = lowest = np.minimum(state.lowest[at], lowest)
-        ahead = state.age[at][:, None] < _MARKS
-        state.curves[at] = np.where(ahead, lowest[:, None], state.curves[at])
-        state.asked[at] += batch.sizes
-        state.age[at] += batch.sizes
+        which, turns, quality = batch.slots, state.turn[batch.slots], state.quality
+        sizes = abs(answer.host_margins)  # a one-hot model's margin changes its sign at most
+        same = sizes == abs(slots.clean_margin[batch.slot_of_row])
+        quality.speaks[which] |= np.logical_or.reduceat(~same, batch.starts) & (turns < DECISION)
+        if (filled := state.hides[which] & (turns != DECISION)).any():
+            answer = _with_filled_scores(state, slots, batch, answer, batch.per_row(filled))
+        same |= answer.host_margins == batch.per_row(state.distance[which, turns])
+        quality.note_repeats(batch, same, turns < DECISION)
+        if slots.task.noise:
+            quality.note_changes(batch, answer.host_margins, turns < AVERAGING)
         if slots.pilot_step == 0:
-            drops = slots.clean_margin[batch.slot_of_row] - answer.host_margins.astype(float)
+            clean = state.views[0].clean_margin[batch.slot_of_row]
+            drops = clean - answer.host_margins.astype(float)
             slots.learn("noise_harm", drops.mean() / np.sqrt((drops**2).mean() + 1e-60))
-        textured = slots.recall("noise_harm", batch.slots)[:, 0] > _TEXTURED
-        grace = np.where(textured & _is_small(slots.task), self.opening, self.race)
-        which = batch.slots[state.asked[batch.slots].sum(axis=1) >= grace]
-        if len(which):
-            self._pass_turns(state, which)
-            self._start_members(state, slots, which)
+        super().tell(state, slots, batch, answer)
 
-    def _pass_turns(self, state: AutoState, which: HostArray) -> None:
-        asked, age, lowest = state.asked[which], state.age[which], state.lowest[which]
-        rows, total = np.arange(len(which)), asked.sum(axis=1, keepdims=True)
-        # Margins fall about evenly with the logarithm of the queries. Extend the last two doublings.
-        earlier = state.curves[
-            which[:, None], np.arange(len(MEMBERS)), _MARKS.searchsorted(age // 4)
-        ]
-        doublings = 2 * np.maximum(lowest, 0) / (earlier - lowest + 1e-30)
-        rows_needed = np.where(age > 0, age * (2 ** np.minimum(doublings, 500) - 1), np.inf)
-        leader = rows_needed.argmin(axis=1)
+    @override
+    def pass_turns(self, state: AutoState, slots: Slots, batch: Batch, answer: Answer) -> None:
+        which, check, quality = batch.slots, state.states[CHECK], state.quality
+        asked, last, small = state.asked[which], state.turn[which], is_small(slots.task)
+        total, outcomes = asked.sum(axis=1), _CHECK.outcomes(check, state.views[CHECK], which)
+        quality.speaks[which] &= outcomes != FAILED
+        distrusted = quality.coarse(which) | (outcomes == FAILED) | (asked[:, DECISION] == total)
+        textured = slots.recall("noise_harm", which)[:, 0] > _TEXTURED
+        contested = distrusted | (total >= np.where(textured & small, self.opening, self.race))
+        state.turn[which] = GUIDED if small else WAVES
+        if contested.any():
+            self._hold_contest(state, which[contested], distrusted[contested])
+        state.turn[which[quality.drowned[which] & (state.turn[which] < DECISION)]] = AVERAGING
+
+        # A lengthened move seldom keeps to a target.
+        if (
+            able := (outcomes == UNTRIED) & (last < DECISION)
+        ).any() and not slots.task.goal.targeted:
+            able &= slots.task.noise < _STEADY * slots.clean_margin[which]
+            _CHECK.begin(check, slots, batch, answer, able)
+        state.turn[which[check.outcome[which] == RUNNING]] = CHECK
+
+    def _hold_contest(self, state: AutoState, which: HostArray, distrusted: HostArray) -> None:
+        asked, age = state.asked[which], state.age[which]
+        rows, total = np.arange(len(which)), asked.sum(axis=1)
+        doublings, rows_needed = state.forecast(which)
+        leader = rows_needed[:, :AVERAGING].argmin(axis=1)
         # So short a record cannot be extended: the race goes to the lower margin at an equal age.
-        racing, mark = total[:, 0] < self.race, _MARKS.searchsorted(age[:, :2].min(axis=1), "right")
-        leader = np.where(
-            racing, state.curves[which, :2, mark - 1].argmin(axis=1) * (mark > 1), leader
-        )
+        racing, younger = total < self.race, age[:, :2].min(axis=1, keepdims=True)
+        ahead = state.distance_at(which, younger, "right")[:, :2].argmin(axis=1)
+        leader = np.where(racing & (younger[:, 0] > 0), ahead, leader)
 
-        owed = asked < np.where(racing[:, None], self.opening, self.share * total)
-        owed[:, NATTACK] &= total[:, 0] >= self.patience
-        owed &= (doublings[rows, leader] > self.doubt)[:, None]
-        state.turn[which] = turn = np.where(owed.any(axis=1), owed.argmax(axis=1), leader)
+        far = doublings[rows, leader]
+        owed = asked[:, :AVERAGING] < np.where(racing, self.opening, self.share * total)[:, None]
+        owed[:, NATTACK] &= total >= self.patience
+        turn = np.where(owed.any(axis=1) & (far > self.doubt), owed.argmax(axis=1), leader)
+
+        # The class alone is slower than true scores, so it steps in only where they lead nowhere.
+        stuck = (total >= 2 * self.race) & (far > self.hopeless) & ~state.quality.drowned[which]
+        by_class = asked[:, DECISION]
+        promising = (by_class > 0) & (doublings[:, DECISION] < 2 * self.doubt)
+        on_trial = by_class < np.minimum(total / 2, self.patience / 2)
+        turn = np.where(stuck & (on_trial | promising), DECISION, turn)
+        heard = state.quality.speaks[which] & (total - by_class < self.share * total)
+        state.turn[which] = turn = np.where(distrusted, np.where(heard, leader, DECISION), turn)
+
         stalled = (age[rows, turn] >= self.patience) & (doublings[rows, turn] > self.hopeless)
+        stalled &= turn != DECISION
         state.age[which[stalled], turn[stalled]] = 0
+
+
+def _with_filled_scores(
+    state: AutoState, slots: Slots, batch: Batch, answer: Answer, rows: HostArray
+) -> Answer:
+    """Return the answer with the hidden scores of some rows filled in."""
+    goal, put, scores = slots.task.goal, slots.task.device.put, to_host(answer.scores).copy()
+    owners = batch.slot_of_row[rows]
+    np.minimum.at(state.lowest_shown, owners, lowest_shown(scores[rows]))
+    scores[rows] = filled_in(scores[rows], state.lowest_shown[owners])
+    both = margins_and_losses(scores, slots.goal[batch.slot_of_row], goal.targeted, goal.reject)
+    margins = np.where(rows, both[0], answer.host_margins)
+    losses = np.where(rows, both[1], answer.host_losses)
+    return Answer(answer.pixels, put(scores), put(margins), margins, losses)

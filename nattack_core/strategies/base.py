@@ -72,6 +72,7 @@ class Slots:
         self.nearest = np.zeros(capacity)  # the distance of the best confirmed example, or 0
         self.clean_margin = np.zeros(capacity, np.float32)
         self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
+        self.shared: dict[str, Any] = {}  # what several searches derive from the clean images
 
     def zeros(self, *shape: int) -> Array:
         """Return a float32 device array with a leading slot axis, image-shaped by default."""
@@ -142,6 +143,7 @@ class Strategy[State](ABC):
 
     default_budget: ClassVar[int] = 10_000
     needs_scores: ClassVar[bool] = True  # False if it works from the predicted class alone
+    uses_scores: ClassVar[bool] = True  # False if it reads nothing else
     needs_gradients: ClassVar[bool] = False  # if True, it has `objectives`, and spends no queries
     takes_init: ClassVar[bool] = False  # whether `start` uses `Slots.offset`
 
