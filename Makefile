@@ -48,7 +48,7 @@ bench: $(VENV)/.dev
 
 # Some tests skip without PyTorch or CuPy, which are large. Neither needs a GPU here.
 test-extras: $(VENV)/.dev
-	$(INSTALL) -e ".[train]" --group cupy
+	$(INSTALL) -e ".[train]" --group cupy --group export
 
 # The tests of served models skip their real server without this. KServe needs an older Python.
 kserve: | $(UV_SETUP)
