@@ -35,13 +35,15 @@ def as_model(given: Any) -> Model:
 
 def as_surrogates(given: Any) -> list[OnnxModel]:
     listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
-    models = [as_model(each) if isinstance(each, str | os.PathLike) else each for each in listed]
-    for each in models:
-        if not isinstance(each, OnnxModel):
+    models = []
+    for each in listed:
+        model = as_model(each) if isinstance(each, str | os.PathLike) else each
+        if not isinstance(model, OnnxModel):
             raise InputError(
-                f"a surrogate is a {type(each).__name__}, which has no gradients; give a list of "
+                f"a surrogate is a {type(model).__name__}, which has no gradients; give a list of "
                 "ONNX paths or OnnxModels"
             )
+        models.append(model)
     return models
 
 

@@ -132,6 +132,7 @@ def test_every_command_takes_a_url(tmp_path, monkeypatch):
             ("run", server.url, *search, "--out=run"),
             ("verify", "run"),
             ("report", "run"),
+            ("run", server.url, *search, "--surrogate", model_file(tmp_path)),
             ("compare", server.url, *search, "--strategies=square"),
             ("learn-distribution", server.url, *search),
             ("bench", server.url, "--batch-size=4", "--seconds=0.02"),
