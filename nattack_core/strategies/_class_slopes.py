@@ -18,7 +18,8 @@ from nattack_core.strategies.base import Slots, Task
 
 _NAME = "class_slopes"
 _MOST_VALUES = 2**18  # classes × pixels; the prior holds this many at each stage
-_OWN_VARIANCE = 35  # of an image's own slope, over that of the common part
+# The common part's share of a slope's variance: at first, the weight of that guess, and its limits.
+_COMMON, _TRUST, _LIMITS = 0.05, 10.0, (0.02, 0.3)
 _OUTLIER = 1.5  # times the step's median; a larger change of the scores is cut to this
 
 
@@ -42,6 +43,7 @@ class ClassSlopes:
         self._best_scores = np.zeros((slots.capacity, slots.task.class_count), np.float32)
         self._coefficients = device.xp.zeros(table.shape[1:], np.float32)
         self._unknown = device.xp.ones(table.shape[2], np.float32)  # shares of their variances
+        self._agreement = np.array([_COMMON, 1]) * _TRUST  # a weighted sum, and its weight
 
     def start(self, slots: Slots, new: HostArray, scores: HostArray) -> None:
         self._best_scores[new], self._stage[new] = scores, -1
@@ -72,14 +74,16 @@ class ClassSlopes:
         changes = np.where(abs(scores) < 1e9, changes, 0).clip(-1e9, 1e9)  # less masked classes
         changes -= changes.mean(axis=1, keepdims=True)
 
-        own = to_host((moves * moves) @ variances) * _OWN_VARIANCE + 1e-3
-        sizes = ((changes * changes).sum(axis=1) / own) ** 0.5 + 1e-20
+        total = to_host((moves * moves) @ variances) + 3e-5
+        sizes = ((changes * changes).sum(axis=1) / total) ** 0.5 + 1e-20
         changes *= np.minimum(1, _OUTLIER * np.sort(sizes)[len(sizes) // 2] / sizes)[:, None]
 
-        gains = moves * (variances * self._unknown)
-        system = (to_host(gains @ moves.T) + np.diag(own)).astype(np.float64)
+        gains, errors = moves * (variances * self._unknown), changes - to_host(moves @ self._coefficients.T)
+        overlaps = to_host(gains @ moves.T).astype(np.float64)
+        common = self._common_share(batch, overlaps, total, errors)
+        system = overlaps + np.diag(total * (1 - common) / common)
         gains = put(np.linalg.solve(system, np.eye(len(moves))).astype(np.float32)) @ gains
-        self._coefficients += (put(changes) - moves @ self._coefficients.T).T @ gains
+        self._coefficients += put(errors).T @ gains
         self._unknown *= (1 - (gains * moves).sum(axis=0)).clip(0.1, 1)
         if slots.ends_stage:
             slopes = self._covariance.fields.pixels(self._coefficients).reshape(
@@ -90,3 +94,16 @@ class ClassSlopes:
             # By way of what is stored, so that a resumed run has the very same numbers.
             stage = int(slots.prior.stage(_NAME, slots.pilot_step + 1))
             self._table[stage:] = self._covariance.as_first_field(slopes)
+
+    def _common_share(
+        self, batch: Batch, overlaps: HostArray, total: HostArray, errors: HostArray
+    ) -> float:
+        """Estimate that share from how far the errors of different images agree where their moves
+        overlap (Haseman and Elston's regression). `total` is each move's overlap with itself.
+        """
+        lengths = np.sqrt(total.astype(np.float64))[:, None]
+        errors = errors / lengths
+        errors /= np.sqrt((errors**2).sum(axis=1).mean()) + 1e-30
+        pairs = overlaps / (lengths * lengths.T) * (batch.slot_of_row[:, None] != batch.slot_of_row)
+        self._agreement += (pairs * (errors @ errors.T)).sum(), (pairs * pairs).sum()
+        return float(np.clip(self._agreement[0] / self._agreement[1], *_LIMITS))

@@ -28,6 +28,7 @@ _CHECK = ScoreCheck()
 # Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
 # this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
 _TEXTURED = 0.33
+_SATURATED = 0.3  # where more values can move only one way, a linear model shows such a drop too
 _STEADY = 0.02  # of the clean margin; under less noise than this, the class is as good as fixed
 
 
@@ -118,7 +119,8 @@ class Auto(Portfolio[AutoState]):
         if slots.pilot_step == 0:
             clean = state.views[0].clean_margin[batch.slot_of_row]
             drops = clean - answer.host_margins.astype(float)
-            slots.learn("noise_harm", drops.mean() / np.sqrt((drops**2).mean() + 1e-60))
+            harm = drops.mean() / np.sqrt((drops**2).mean() + 1e-60)
+            slots.learn("noise_harm", harm * (_saturation(slots, batch.slots) < _SATURATED))
         super().tell(state, slots, batch, answer)
 
     @override
@@ -170,6 +172,12 @@ class Auto(Portfolio[AutoState]):
         stalled = (age[rows, turn] >= self.patience) & (doublings[rows, turn] > self.hopeless)
         stalled &= turn != DECISION
         state.age[which[stalled], turn[stalled]] = 0
+
+
+def _saturation(slots: Slots, which: HostArray) -> float:
+    """Return the share of these clean images' values that are 0 or 1."""
+    clean = to_host(slots.clean[slots.task.device.put(which)])
+    return float(((clean == 0) | (clean == 1)).mean())
 
 
 def _with_filled_scores(
