@@ -19,7 +19,7 @@ from nattack_core.strategies.base import Slots, Task
 _NAME = "class_slopes"
 _MOST_VALUES = 2**18  # classes × pixels; the prior holds this many at each stage
 # The common part's share of a slope's variance: at first, the weight of that guess, and its limits.
-_COMMON, _TRUST, _LIMITS = 0.05, 10.0, (0.02, 0.3)
+_COMMON, _TRUST, _LIMITS = 0.05, 10.0, (0.02, 0.22)
 _OUTLIER = 1.5  # times the step's median; a larger change of the scores is cut to this
 
 
