@@ -63,6 +63,7 @@ class Slots:
         self.pilot_step: int | None = None  # set while the pilot's images run in lockstep
         self.clean = self.zeros()  # on the device, as is `offset`; the rest is on the host
         self.offset: Array = None  # an initialiser's, to be added to arctanh(2 clean - 1)
+        self.surrogate_gradients: Any = None  # a function; see engine/surrogate_gradients.py
         self.image = np.full(capacity, -1)  # index among the engine's images, or -1 while free
         self.key = np.zeros(capacity, np.uint64)  # `keyed_bits` of the seed and the image
         self.asked = np.zeros(capacity, np.int64)  # rows asked for so far
@@ -180,6 +181,10 @@ class Strategy[State](ABC):
         """Number the live slots. Whole populations with equal numbers lie together in a batch."""
         return np.zeros(len(live), np.int64)
 
+    def out_of_step(self, state: State, live: HostArray) -> HostArray:
+        """Return a mask of the slots whose next step is no step of the pilot, which waits for it."""
+        return np.zeros(len(live), bool)
+
     @abstractmethod
     def allocate(self, slots: Slots) -> State: ...
 
@@ -210,7 +215,8 @@ class Strategy[State](ABC):
 
 def growing(asked: HostArray, least: int, per: int = 32, most: int = 128) -> HostArray:
     """Return a power of two near one row per `per` spent, so that long searches fill a batch."""
-    return np.asarray(1 << np.log2(np.minimum(np.maximum(asked // per, least), most)).astype(int))
+    rows: HostArray = (asked // per).clip(least, most)
+    return np.asarray(1 << np.log2(rows).astype(int))
 
 
 def pick(odds: HostArray, chance: HostArray) -> HostArray:
