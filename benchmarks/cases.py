@@ -11,7 +11,6 @@ from nattack_core import OnnxModel, attack, demo
 from nattack_core.adapters.data.images import open_images
 from nattack_core.adapters.data.pictures import Framing
 
-
 QUERIES_ALONE = {"gradients": False, "trust_preprocessing": True, "progress": False}
 
 

@@ -42,6 +42,8 @@ def vnncomp_outcomes(verdict, max_queries=None, **options):
                     (file.parent / name).with_suffix(".onnx"), rows["mean"], rows["std"]
                 )
                 images, labels = rows["image"][chosen], rows["label"][chosen]
-                result = attack(model, images, labels, eps=float(eps), max_queries=max_queries, **options)
+                result = attack(
+                    model, images, labels, eps=float(eps), max_queries=max_queries, **options
+                )
                 broken += np.isin(result.status, ("broken", "already_wrong")).tolist()
     return broken

@@ -144,7 +144,10 @@ class Benchmark:
     def sticker(self):
         """The central 6×6 pixels may take any value. The peer is our `square` under that mask."""
         case = cases.task("vanilla", self.options.threads).rows(slice(40))
-        case, mask = dataclasses.replace(case, eps=1.0, budget=600), np.pad(np.ones((6, 6), bool), 13)
+        case, mask = (
+            dataclasses.replace(case, eps=1.0, budget=600),
+            np.pad(np.ones((6, 6), bool), 13),
+        )
         theirs = self.kept("sticker-square", lambda: case.run(0, mask=mask, strategy="square"))
         ours = self.kept("sticker-auto", lambda: case.run(0, mask=mask))
         counts = f"broken {broken(ours)} of {len(ours)}, square {broken(theirs)}"
@@ -197,7 +200,8 @@ class Benchmark:
     def vnncomp(self):
         for verdict, target in (("sat", "22"), ("unsat", "0")):
             broken = self.kept(
-                f"vnncomp-{verdict}", lambda verdict=verdict: vnncomp_outcomes(verdict, gradients=False)
+                f"vnncomp-{verdict}",
+                lambda verdict=verdict: vnncomp_outcomes(verdict, gradients=False),
             )
             yield f"verifiers' {verdict} rows broken", f"{broken.sum()} of {len(broken)}", target
 

@@ -20,6 +20,7 @@ from benchmarks.graphs import as_floats, plain_session
 from benchmarks.timing import best_seconds, command, print_table, timed
 from nattack_core import OnnxModel, attack, learn_distribution, load_run, strategies
 from nattack_core.analysis.check import stand_in_images
+from nattack_core.analysis.throughput import own_labels
 
 ROUNDS = 3
 
@@ -80,8 +81,8 @@ def peers(folder):
     yield "the same, geometric mean", f"{geometric_mean(figures):.1f}", "3"
 
 
-def shares(folder):
-    """Every strategy on each model, under both norms, on floats and on `uint8`."""
+def shares(folder, names=("auto",)):
+    """The strategies on each model, under both norms, on floats and on `uint8`."""
     models = {
         "cifar10_adv2_resnet4b": (model_path("cifar10_adv2_resnet4b"), 100, 601, "0.5"),
         "ResNet-20 at 28 pixels": (networks.resnet20(folder / "a.onnx", 28), 16, 301, ""),
@@ -96,25 +97,34 @@ def shares(folder):
         bare, kinds = Bare(path, floats), (floats, np.rint(floats * 255).astype(np.uint8))
         # So small that most searches last to their budget. Under L2 that is 0.4 of a grey level.
         radii = {"linf": 1 / 255, "l2": 0.4 / 255 * floats[0].size ** 0.5}
-        for name in strategies.names():
+        for name in names:
             cells = []
             for (norm, eps), images in itertools.product(radii.items(), kinds):
-                run = partial(attack, model, eps=eps, norm=norm, strategy=name, device="cpu")
-                run(images[:1], max_queries=2, progress=False)
-                share = bare.share(partial(run, images, max_queries=budget, progress=False))
+                labels, options = (
+                    own_labels(model, images, "cpu"),
+                    {**cases.QUERIES_ALONE, "eps": eps},
+                )
+                run = partial(attack, model, norm=norm, strategy=name, device="cpu", **options)
+                run(images[:1], labels[:1], max_queries=2)
+                share = bare.share(partial(run, images, labels, max_queries=budget))
                 cells.append(f"{share:.2f} ({norm}, {images.dtype})")
             yield f"share of the bare rate, {title}, `{name}`", ", ".join(cells), goal
 
 
+def other_shares(folder):
+    return shares(folder, [name for name in strategies.names() if name not in ("auto", "gradient")])
+
+
 def each_interface(path, images, eps, budget, out):
     """images: NHWC. The command saves its run in `out`."""
-    run, options = plain_session(path), {"eps": eps, "max_queries": budget, "progress": False}
+    run, options = plain_session(path), {"eps": eps, "max_queries": budget, **cases.QUERIES_ALONE}
     np.save(file := out.with_suffix(".npy"), images)
     result, direct = timed(partial(attack, path, images, **options))
     called = timed(
         partial(attack, lambda x: run(x.transpose(0, 3, 1, 2).copy()), images, **options)
     )
-    typed = command("run", path, file, "--eps", eps, "--max-queries", budget, "--out", out)
+    flags = "--eps", eps, "--max-queries", budget, "--no-gradients", "--out", out
+    typed = command("run", path, file, *flags)
     return (
         f"{len(images):,} × {images.shape[1]}², {result.total_queries:,} queries: "
         "`attack`, a callable, `run --out`",
@@ -167,8 +177,19 @@ def starting(folder):
         file := folder / "large.npy", np.random.default_rng(0).random((2, 3, 299, 299), np.float32)
     )
     model = networks.resnet18(folder / "large.onnx", 299)
+    np.save(labels := folder / "labels.npy", own_labels(OnnxModel(model), np.load(file), "cpu"))
     peak = command(
-        "run", model, file, "--strategy", "nattack-paper", "--eps", "1e-4", "--max-queries", 301
+        "run",
+        model,
+        file,
+        "--strategy",
+        "nattack-paper",
+        "--eps",
+        "1e-4",
+        "--max-queries",
+        301,
+        "--labels",
+        labels,
     )[1]
     yield (
         "peak memory, the paper's population at 299 pixels on ResNet-18",
@@ -177,7 +198,7 @@ def starting(folder):
     )
 
 
-PARTS = {part.__name__: part for part in (peers, shares, interfaces, starting)}
+PARTS = {part.__name__: part for part in (peers, shares, other_shares, interfaces, starting)}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

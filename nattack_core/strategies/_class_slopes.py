@@ -78,7 +78,10 @@ class ClassSlopes:
         sizes = ((changes * changes).sum(axis=1) / total) ** 0.5 + 1e-20
         changes *= np.minimum(1, _OUTLIER * np.sort(sizes)[len(sizes) // 2] / sizes)[:, None]
 
-        gains, errors = moves * (variances * self._unknown), changes - to_host(moves @ self._coefficients.T)
+        gains, errors = (
+            moves * (variances * self._unknown),
+            changes - to_host(moves @ self._coefficients.T),
+        )
         overlaps = to_host(gains @ moves.T).astype(np.float64)
         common = self._common_share(batch, overlaps, total, errors)
         system = overlaps + np.diag(total * (1 - common) / common)

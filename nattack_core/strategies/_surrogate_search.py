@@ -55,7 +55,7 @@ class SurrogateSearch(Strategy[SurrogateState]):
 
     @override
     def __post_init__(self) -> None:
-        for setting in ("needs_scores", "takes_init"):
+        for setting in ("needs_scores", "uses_scores", "takes_init"):
             object.__setattr__(self, setting, getattr(self.inner, setting))
 
     @property
