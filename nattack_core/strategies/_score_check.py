@@ -16,12 +16,13 @@ from nattack_core.kernels.device import Array, HostArray
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 
 _OUTCOMES = "score_checks"  # the prior's table: the checks that passed, and those that failed
+_CHECKERS = "score_checkers"  # the prior's table: marks of the pilot's images that check early
 UNTRIED, RUNNING, PASSED, FAILED, UNCLEAR = range(5)
 _GROWTH, _LONGEST = 5.0, 25.0  # of the move, which is then tried the other way
 _HALVINGS = 6
 _CLOSING = 0.75  # a true gap between the two margins falls to at most this share in a halving
 _SMALL = 0.25  # of the clean margin
-_PILOT_STEP, _PILOT_CHECKS = 7, 3  # so few images check early, for all
+_PILOT_STEP, _PILOT_CHECKS = 6, 3  # at the start of a stage, so few images check for all
 
 
 @dataclass
@@ -43,7 +44,7 @@ class ScoreCheck(Strategy[ScoreCheckState]):
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
-        return {_OUTCOMES: np.zeros(2)}
+        return {_OUTCOMES: np.zeros(2), _CHECKERS: np.zeros(_PILOT_CHECKS)}
 
     @override
     def allocate(self, slots: Slots) -> ScoreCheckState:
@@ -67,9 +68,13 @@ class ScoreCheck(Strategy[ScoreCheckState]):
         margins = answer.host_margins[rows]
         able = able & (margins > 0)
         chosen = able & (slots.asked[batch.slots] >= self.wait)
-        if slots.pilot_step == _PILOT_STEP:  # those far from success miss a few rows least
-            farthest = np.argsort(-margins * able, kind="stable")
-            chosen[farthest[: min(_PILOT_CHECKS, able.sum() // 3)]] = True
+        # The pilot's choice goes through the prior, so that an image replayed alone makes it too.
+        marks = (slots.key[batch.slots] >> 12) + 1.0
+        if slots.pilot_step == _PILOT_STEP - 1:  # those far from success miss a few rows least
+            farthest = np.argsort(-margins * able, kind="stable")[: able.sum() // 3]
+            slots.learn(_CHECKERS, np.append(marks[farthest], [0] * _PILOT_CHECKS)[:_PILOT_CHECKS])
+        if (due := able & (slots.steps[batch.slots] == _PILOT_STEP)).any():
+            chosen |= due & (slots.recall(_CHECKERS, batch.slots) == marks[:, None]).any(axis=1)
         if len(which := batch.slots[chosen]):
             at = slots.task.device.put(which)
             state.move[at] = answer.pixels[slots.task.device.put(rows[chosen])] - slots.clean[at]

@@ -176,8 +176,8 @@ class Auto(Portfolio[AutoState]):
 
 def _saturation(slots: Slots, which: HostArray) -> float:
     """Return the share of these clean images' values that are 0 or 1."""
-    clean = to_host(slots.clean[slots.task.device.put(which)])
-    return float(((clean == 0) | (clean == 1)).mean())
+    clean = slots.clean[slots.task.device.put(which)]
+    return float(to_host(((clean == 0) | (clean == 1)).reshape(1, -1).mean(axis=1))[0])
 
 
 def _with_filled_scores(

@@ -83,7 +83,7 @@ def test_no_search_code_runs(run):
         (lambda run: replace(run / "results.csv", ",150,", ",151,"), "gives the queries"),
         (lambda run: replace(run / "journal.jsonl", '"broken"', '"not_broken"'), "undecided"),
         (
-            lambda run: replace(run / "journal.jsonl", 'x_queries": 150', 'x_queries": 151'),
+            lambda run: replace(run / "journal.jsonl", 'x_queries":150', 'x_queries":151'),
             "given up",
         ),
         (

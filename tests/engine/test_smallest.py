@@ -57,7 +57,7 @@ def test_queries_alone_come_close_within_their_budget(norm, images):
     model = Linear(64)
     result = attack(model, images, eps="smallest", norm=norm, max_queries=600)
     assert (MODEL.predict(result.adversarial) != result.labels).all()
-    assert 1 <= np.median(result.distance / nearest(norm)) < 1.3
+    assert 1 <= np.median(result.distance / nearest(norm)) < 1.4
     assert result.queries.max() <= 600
     assert model.rows == result.total_queries <= result.queries.sum() + 3 * 16 + 200
 

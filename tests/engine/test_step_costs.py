@@ -28,12 +28,12 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
 ):
     step, costs = Engine._step, []
 
-    def counted(engine):
+    def counted(engine, live):
         for log in (DeviceArray.downloads, DeviceArray.uploads, RawModule.launches):
             log.clear()
         DeviceArray.operations = 0
         before = engine.problem.model.counter.rows_sent
-        step(engine)
+        step(engine, live)
         rows = engine.problem.model.counter.rows_sent - before
         launches = len(RawModule.launches) + DeviceArray.operations + len(DeviceArray.uploads)
         costs.append((list(DeviceArray.downloads), launches, sum(DeviceArray.uploads) / rows))
@@ -69,9 +69,9 @@ def test_a_step_waits_once_launches_little_and_moves_no_image(
 def test_array_operations_do_not_grow_with_the_batch(simulation, monkeypatch, strategy, norm):
     step, counts = Engine._step, []
 
-    def counted(engine):
+    def counted(engine, live):
         DeviceArray.operations = 0
-        step(engine)
+        step(engine, live)
         counts.append(DeviceArray.operations)
 
     def most(count):

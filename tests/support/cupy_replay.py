@@ -56,9 +56,9 @@ def replay(cupy, options, result, downloads):
         cupy._core.core._ndarray_base.get(array)
         return values
 
-    def counted(engine):
+    def counted(engine, live):
         driverless_cupy.calls.clear()
-        step(engine)
+        step(engine, live)
         work = ("launch", "memcpy", "memset", "gemm", "gemv", "dot")
         calls = driverless_cupy.calls.items()
         costs.append(sum(n for name, n in calls if any(word in name for word in work)))

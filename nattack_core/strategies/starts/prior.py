@@ -19,7 +19,14 @@ _MARK = "nattack_prior"
 STAGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48])
 _FROM_CLEAN = "clean_"  # a table so named is learned from clean images, and so has only one stage
 # These are the tables that an older prior may lack.
-_ADDED = {"guess_hits", "band_flips", "score_checks", "clean_examples", "clean_templates"}
+_ADDED = {
+    "guess_hits",
+    "band_flips",
+    "score_checks",
+    "score_checkers",
+    "clean_examples",
+    "clean_templates",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +52,11 @@ class Prior:
         return Prior({name: table[-1:] for name, table in self.tables.items()})
 
     def stage(self, name: str, steps: HostArray | int) -> HostArray:
-        """The entry of a table that is in force at each of `steps`."""
+        """Return the entry of a table that is in force at each of `steps`."""
         return np.asarray(STAGES[: len(self.tables[name])].searchsorted(steps, "right") - 1)
 
     def changes_after(self, name: str, steps: HostArray) -> HostArray:
-        """Whether a later step than each of `steps` may have another entry."""
+        """Say whether a later step than each of `steps` may have another entry."""
         return np.asarray(steps < STAGES[: len(self.tables[name])][-1])
 
     def save(self, path: str | os.PathLike[str]) -> None:

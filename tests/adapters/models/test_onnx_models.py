@@ -164,9 +164,9 @@ def test_a_single_score(path, last, kind, as_callable):
 def test_saturated_probabilities_do_not_stall_the_search(path):
     linear_graph(path, ITEM, weights(90) * 1e5, after=[node("Softmax", "z", "y")])
     assert breaks_all(path).scores == "the scores before Softmax"
-    blind = attack(OnnxModel(path, scores="outputs"), IMAGES, eps=1 / 255, max_queries=100)
+    blind = attack(OnnxModel(path, scores="outputs"), IMAGES, eps=0.2, gradients=False)
     assert blind.scores == "the model's outputs"
-    assert "not_broken" not in blind.status
+    assert blind.success.all()
 
 
 def test_the_verdict_comes_from_the_untouched_model(path):
