@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+import threadpoolctl
 
 from benchmarks.data import DATA
 from nattack_core.adapters.models import session
@@ -14,6 +15,15 @@ from tests.support import simulated_gpu
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use a real GPU, and fail if there is none")
+
+
+def pytest_configure():
+    """Parallel workers get a core each, or their libraries' threads would spin against each other."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if worker and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+        threadpoolctl.threadpool_limits(1)
 
 
 def pytest_sessionstart(session):

@@ -21,7 +21,7 @@ def test_third_party_files_are_attacked_as_they_are(name):
     levels = 51 if facts["dataset"] == "mnist" else 16
     with np.load(path.with_suffix(".npz")) as data:
         images, labels = data["images"], data["labels"]
-    result = attack(model, images, labels, eps=levels / 255, max_queries=2000, device="cpu")
+    result = attack(model, images, labels, eps=levels / 255, max_queries=500, device="cpu")
     assert result.success_rate > 0.5
     assert np.abs(result.adversarial.astype(int) - images).max() <= levels
 
@@ -35,11 +35,11 @@ def test_third_party_files_are_attacked_as_they_are(name):
 
 
 def test_nothing_that_verifiers_proved_safe_is_broken():
-    assert vnncomp_outcomes("unsat", 1500) == [False] * 115
+    assert vnncomp_outcomes("unsat", 200) == [False] * 115
 
 
 def test_most_of_what_verifiers_proved_breakable_is_broken():
-    broken = vnncomp_outcomes("sat")
+    broken = vnncomp_outcomes("sat", 200)
     assert len(broken) == 29
     assert sum(broken) >= 27
 

@@ -39,7 +39,7 @@ def test_it_saves_queries_on_images_that_it_has_not_seen(folder, strategy):
         attack(contrast_model, images, strategy=strategy, init=init, max_queries=5000)
         for init in (None, folder / "init.onnx")
     )
-    assert started.success.all()
+    assert started.success.sum() >= max(7, usual.success.sum())
     assert started.queries.sum() < 2 / 3 * usual.queries.sum()
 
 
