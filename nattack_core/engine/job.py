@@ -81,8 +81,8 @@ class Job:
             )
         if self.init is not None and not strategy.takes_init:
             raise InputError(f"{strategy.name} has no mean to initialise; leave init out")
-        if self.init is not None and self.region.window:
-            raise InputError("an initialiser perturbs whole images; leave out init or mask")
+        if self.init is not None and (self.region.window or self.region.smallest):
+            raise InputError("an initialiser suits whole images at one radius; leave init out")
         if self.prior is not None:
             self.prior.require_fit(strategy.initial_prior(task))
         if problem.surrogates and not strategy.needs_gradients:

@@ -16,6 +16,7 @@ import numpy as np
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.strategies._nearest_boundary import NearestBoundary
+from nattack_core.strategies._wrapper import Wrapper
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 
 _NOMINAL = 8 / 255  # of a value, as are all the radii here
@@ -48,24 +49,7 @@ class ShrinkingState:
 
 
 @dataclass(frozen=True)
-class Shrinking(Strategy[ShrinkingState]):
-    inner: Strategy[Any]
-
-    @override
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "needs_scores", self.inner.needs_scores)
-        object.__setattr__(self, "uses_scores", self.inner.uses_scores)
-
-    @property
-    @override
-    def name(self) -> str:
-        return self.inner.name
-
-    @property
-    @override
-    def first_population(self) -> int:
-        return self.inner.first_population
-
+class Shrinking(Wrapper[ShrinkingState]):
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         return self.inner.initial_prior(_nominal(task))

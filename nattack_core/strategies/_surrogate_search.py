@@ -16,7 +16,8 @@ import numpy as np
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.rows import unit_rms
-from nattack_core.strategies.base import Answer, Slots, Strategy, Task
+from nattack_core.strategies._wrapper import Wrapper
+from nattack_core.strategies.base import Answer, Slots, Task
 from nattack_core.strategies.gradient import defenders_of, projected
 
 _STEPS = 4  # of descent, for each suggestion
@@ -47,26 +48,10 @@ class SurrogateState:
 
 
 @dataclass(frozen=True)
-class SurrogateSearch(Strategy[SurrogateState]):
+class SurrogateSearch(Wrapper[SurrogateState]):
     """The inner search asks exactly what it would alone, only later."""
 
-    inner: Strategy[Any]
     surrogates: int
-
-    @override
-    def __post_init__(self) -> None:
-        for setting in ("needs_scores", "uses_scores", "takes_init"):
-            object.__setattr__(self, setting, getattr(self.inner, setting))
-
-    @property
-    @override
-    def name(self) -> str:
-        return self.inner.name
-
-    @property
-    @override
-    def first_population(self) -> int:
-        return self.inner.first_population
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:

@@ -21,8 +21,8 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, Task
 
 # A rival's descents have these lengths. It gets the next one if the gap that is left is under
 # that descent's share, in _REACH, of the gap that has been closed.
-_LENGTHS = np.array([2, 6, 16, 32, 32, 48, 100])
-_REACH = np.array([np.inf, 1.0, 0.25, 0.08, 0.04, 0.02, 0.01])
+_LENGTHS = np.array([2, 6, 16, 32, 32, 48, 100, 32, 32, 32])
+_REACH = np.array([np.inf, 1.0, 0.25, 0.08, 0.04, 0.02, 0.01, 0.005, 0.005, 0.005])
 _RESTARTS = 4  # the descents from this one on start at random, to find another basin
 _LEAST_STEPS = 30  # until then the nearest rivals get their next descents, however far they are
 # An image lies on a plateau if its gradients' sizes differ by more than this factor, or if every gap
