@@ -90,7 +90,7 @@ class Benchmark:
                 return np.sort([case.rows([i]).run(seed=i)[0] for i in range(len(case.labels))])
 
             ratio = speedup(square, self.kept(f"{name}-single", one_by_one), case.budget)
-            yield f"one image a call, {name}", f"{ratio:.2f}", "1.5"
+            yield f"one image per call, {name}", f"{ratio:.2f}", "1.5"
 
     def uint8(self):
         for name, case, square in self.each_task():
