@@ -26,6 +26,10 @@ def cell(found, row, theirs=None):
     return text + ("" if theirs is None else f" *{theirs:g}*")
 
 
+def checked_cell(row):
+    return "no gradients" if row.problem.model.backward_failure() else cell(row.checked(), row)
+
+
 def proof(rows):
     yield (
         "Defence",
@@ -79,7 +83,7 @@ def with_second_pass(row):
 def default_run(rows):
     yield "Defence", "`auto`", "with the gradient check"
     for row in rows:
-        checked = cell(row.checked(), row) if row.defence.exportable else "no file"
+        checked = checked_cell(row)
         yield row.defence.title, cell(row.black_box("auto", "auto"), row), checked
 
 
@@ -102,7 +106,7 @@ def table1(rows):
             *(cell(row.black_box(name, name), row, theirs.get(name)) for name in BLACK_BOX),
             cell(with_second_pass(row), row, final),
             cell(row.white_box(), row, theirs["bpda"]),
-            cell(row.checked(), row) if row.defence.exportable else "no file",
+            checked_cell(row),
             cell(row.black_box("boundary", "boundary"), row, theirs["boundary"])
             if theirs["boundary"]
             else "",
