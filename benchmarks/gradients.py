@@ -168,6 +168,28 @@ def overhead(threads):
     yield from default_run("robust-small", case)
 
 
+def autoattack(threads):
+    """A default run, and gradients alone, beside AutoAttack's standard suite."""
+    import torch
+    from pyautoattack import AutoAttack
+
+    case = shared_case("cifar10_adv8_resnet20", "cifar10", slice(1000), 8 / 255, threads)
+    sample, network = case.rows(slice(20)), converted(case.model.path)
+    images, labels = torch.tensor(sample.floats()).permute(0, 3, 1, 2), torch.tensor(sample.labels)
+    torch.set_num_threads(threads)
+    suite = AutoAttack(network, norm="Linf", eps=case.eps, version="standard", device="cpu")
+    (found, _), seconds = timed(suite.run_standard_evaluation, images.contiguous(), labels)
+    left = int((network(found).argmax(1) == labels).sum())
+    yield "AutoAttack, 20 images", f"{left} survivors in {seconds:.0f} s", ""
+    for title, rows, options in (
+        ("default, 20 images", sample, {}),
+        ("gradients alone, 20 images", sample, {"strategy": "gradient"}),
+        ("gradients alone, 1,000 images", case, {"strategy": "gradient"}),
+    ):
+        result, seconds = timed(search, rows, uint8=True, **options)
+        yield title, f"{survivors(result)} survivors in {seconds:.0f} s", ""
+
+
 def scale(threads):
     """Run the command on 1,000 images and on ten times as many, and save both runs."""
     with np.load(DATA / "cifar10_train.npz") as data:
@@ -184,7 +206,9 @@ def scale(threads):
         yield f"{count:,} images", f"{seconds:.0f} CPU seconds, {megabytes:.0f} MB", "linear"
 
 
-PARTS = {part.__name__: part for part in (tasks, wild, vnncomp, randomised, overhead, scale)}
+PARTS = {
+    part.__name__: part for part in (tasks, wild, vnncomp, randomised, overhead, scale, autoattack)
+}
 
 
 def main():

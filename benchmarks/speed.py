@@ -56,7 +56,7 @@ class Bare:
         return np.median(shares)
 
 
-def peers(folder):
+def peers(folder, titles=("pyautoattack",)):
     """Each peer runs Square at its best setting; we get the least budget that breaks as many."""
     from benchmarks.peers import art_square, package_square
 
@@ -69,16 +69,21 @@ def peers(folder):
         times = {
             title: timed(partial(peer, case, p_init, 0))[1]
             for title, peer in (("pyautoattack", package_square), ("ART", art_square))
+            if title in titles
         }
         figures.append(min(times.values()) / ours)
         detail = ", ".join(f"{title} {seconds:.1f} s" for title, seconds in times.items())
         broken = f"{np.isfinite(found).sum()} broken for {wanted}"
         yield (
-            f"the faster peer's time over ours, {name}",
+            f"the peer's time over ours, {name}",
             f"{figures[-1]:.1f} (ours {ours:.1f} s, {detail}; {broken})",
             "2",
         )
     yield "the same, geometric mean", f"{geometric_mean(figures):.1f}", "3"
+
+
+def art(folder):
+    return peers(folder, ["ART"])
 
 
 def shares(folder, names=("auto",)):
@@ -198,7 +203,7 @@ def starting(folder):
     )
 
 
-PARTS = {part.__name__: part for part in (peers, shares, other_shares, interfaces, starting)}
+PARTS = {part.__name__: part for part in (peers, art, shares, other_shares, interfaces, starting)}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
