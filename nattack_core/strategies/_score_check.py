@@ -61,13 +61,19 @@ class ScoreCheck(Strategy[ScoreCheckState]):
         return np.where(state.outcome[which] == UNTRIED, pooled, state.outcome[which])
 
     def begin(
-        self, state: ScoreCheckState, slots: Slots, batch: Batch, answer: Answer, able: HostArray
+        self,
+        state: ScoreCheckState,
+        slots: Slots,
+        batch: Batch,
+        answer: Answer,
+        able: HostArray,
+        spent: HostArray,
     ) -> None:
-        """Start a check from the best row of each `able` population that is due."""
+        """Start a check from the best row of each `able` population that has `spent` enough."""
         rows = batch.lowest_rows(answer.host_margins)
         margins = answer.host_margins[rows]
         able = able & (margins > 0)
-        chosen = able & (slots.asked[batch.slots] >= self.wait)
+        chosen = able & (spent >= self.wait)
         # The pilot's choice goes through the prior, so that an image replayed alone makes it too.
         marks = (slots.key[batch.slots] >> 12) + 1.0
         if slots.pilot_step == _PILOT_STEP - 1:  # those far from success miss a few rows least

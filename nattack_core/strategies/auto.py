@@ -141,8 +141,9 @@ class Auto(Portfolio[AutoState]):
         if (
             able := (outcomes == UNTRIED) & (last < DECISION)
         ).any() and not slots.task.goal.targeted:
+            state.views[CHECK].pilot_step = slots.pilot_step
             able &= slots.task.noise < _STEADY * slots.clean_margin[which]
-            _CHECK.begin(check, slots, batch, answer, able)
+            _CHECK.begin(check, state.views[CHECK], batch, answer, able, total - batch.sizes)
         state.turn[which[check.outcome[which] == RUNNING]] = CHECK
 
     def _hold_contest(self, state: AutoState, which: HostArray, distrusted: HostArray) -> None:

@@ -27,7 +27,7 @@ def blotches(count, *item, seed):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("init")
-    attack(contrast_model, blotches(120, 3, 9, 8, seed=0), run_dir=folder / "run")
+    attack(contrast_model, blotches(120, 3, 9, 8, seed=0), eps=0.016, run_dir=folder / "run")
     assert nattack("learn-init", folder / "run", "--out", folder / "init.onnx").status == 0
     return folder
 
@@ -39,8 +39,9 @@ def test_it_saves_queries_on_images_that_it_has_not_seen(folder, strategy):
         attack(contrast_model, images, strategy=strategy, init=init, max_queries=5000)
         for init in (None, folder / "init.onnx")
     )
-    assert started.success.sum() >= max(7, usual.success.sum())
-    assert started.queries.sum() < 2 / 3 * usual.queries.sum()
+    assert started.success.all()
+    # `auto` needs only about six queries per image to begin with.
+    assert started.queries.sum() < (0.85 if strategy == "auto" else 2 / 3) * usual.queries.sum()
 
 
 def test_a_saved_run_keeps_its_initialiser(folder, tmp_path):
