@@ -3,11 +3,10 @@
     python -m benchmarks.exports FRAMEWORK [FAMILY ...]
 
 The weights are random. `torch` needs the bench extra; `keras` needs keras-hub, tensorflow and
-tf2onnx; `jax` needs keras-hub and jax2onnx.
+tf2onnx; `jax` needs keras-hub and jax2onnx. TensorFlow 2.22 needs a NumPy before 2.6.
 """
 
 import argparse
-import functools
 import os
 import tempfile
 from pathlib import Path
@@ -101,8 +100,8 @@ def from_keras(family, path, images, weights):
             layer.convolution_op = lambda x, kernel: keras.ops.depthwise_conv(
                 x, keras.ops.swapaxes(kernel, 2, 3), padding="same"
             )
-        if getattr(layer, "activation", None) is keras.activations.gelu:
-            layer.activation = functools.partial(keras.activations.gelu, approximate=True)
+    gelu = tf.nn.gelu
+    tf.nn.gelu = lambda x, approximate=True: gelu(x, approximate=True)
     network.export(str(path), format="onnx", verbose=False)
     with tf.GradientTape() as tape:
         tape.watch(x := tf.constant(images))
@@ -113,12 +112,16 @@ def from_keras(family, path, images, weights):
 def from_jax(family, path, images, weights):
     network = keras_network(family, "jax", images)
     import jax
-    from flax import nnx
     from jax2onnx import to_onnx
 
-    for layer in network._flatten_layers():  # jax2onnx writes Keras's own as an invalid MaxPool
+    def pooled(x):  # 3×3 with a stride of 2, since jax2onnx writes an invalid MaxPool
+        height, width = x.shape[1] - 2, x.shape[2] - 2
+        parts = [x[:, i : i + height : 2, j : j + width : 2] for i in range(3) for j in range(3)]
+        return jax.numpy.stack(parts).max(axis=0)
+
+    for layer in network._flatten_layers():
         if type(layer).__name__ == "MaxPooling2D":
-            layer.call = lambda x, own=layer: nnx.max_pool(x, own.pool_size, own.strides)
+            layer.call = pooled
 
     def logits(x):
         return network(x)
