@@ -21,7 +21,7 @@ from benchmarks.timing import timed
 from nattack_core import demo
 
 MODELS = "resnet18.a1_in1k", "resnet50.a1_in1k"
-GRADIENT_EPS = 0.25 / 255  # so small that an undefended model needs more than one step
+GRADIENT_EPS = 0.25 / 255  # far under the radius for queries, since gradients are stronger
 TIMED_P_INIT = 0.3
 
 

@@ -56,34 +56,29 @@ class Bare:
         return np.median(shares)
 
 
-def peers(folder, titles=("pyautoattack",)):
-    """Each peer runs Square at its best setting; we get the least budget that breaks as many."""
+def peers(folder, title="pyautoattack"):
+    """The peer runs Square at its best setting; we get the least budget that breaks as many."""
     from benchmarks.peers import art_square, package_square
 
-    figures = []
+    peer, figures = {"pyautoattack": package_square, "ART": art_square}[title], []
     for name, spec in cases.reference().items():
         case, wanted = cases.task(name, None), len(spec["square_best"])
         budget = int(min(case.run(0)[wanted - 1], case.budget))
         found, ours = timed(partial(case.run, 0, budget=budget))
         p_init = 0.3 if case.norm == "linf" else 0.05
-        times = {
-            title: timed(partial(peer, case, p_init, 0))[1]
-            for title, peer in (("pyautoattack", package_square), ("ART", art_square))
-            if title in titles
-        }
-        figures.append(min(times.values()) / ours)
-        detail = ", ".join(f"{title} {seconds:.1f} s" for title, seconds in times.items())
+        theirs = timed(partial(peer, case, p_init, 0))[1]
+        figures.append(theirs / ours)
         broken = f"{np.isfinite(found).sum()} broken for {wanted}"
         yield (
             f"the peer's time over ours, {name}",
-            f"{figures[-1]:.1f} (ours {ours:.1f} s, {detail}; {broken})",
+            f"{figures[-1]:.1f} (ours {ours:.1f} s, {title} {theirs:.1f} s; {broken})",
             "2",
         )
     yield "the same, geometric mean", f"{geometric_mean(figures):.1f}", "3"
 
 
 def art(folder):
-    return peers(folder, ["ART"])
+    return peers(folder, "ART")
 
 
 def shares(folder, names=("auto",)):
