@@ -52,7 +52,9 @@ class ImageTracker:
         """
         self.queries[images] += batch.sizes
         self.answers[images] += batch.sizes
-        self.margin[images] = np.fmin(self.margin[images], lowest)
+        earlier: HostArray = self.margin[images]
+        margin: HostArray = np.fmin(earlier, lowest)
+        self.margin[images] = margin
         if flat is None:  # a one-hot model's margin changes its sign at most
             flat = np.abs(margins) == batch.per_row(np.abs(self.clean_margin[images]))
         self.flat_answers[images] += np.add.reduceat(flat, batch.starts, dtype=np.int64)

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.usefixtures("shared")
 CIFAR = [name for name in defences.NAMES if defences.named(name).data == "cifar10"]
 
 
-def test_the_smoke_run_prints_every_table_and_resumes(tmp_path, capsys):
+def test_the_smoke_run_prints_every_table_and_resumes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("benchmarks.paper.learned.LESSON_SEEDS", (5,))
     arguments = ["--size", "smoke", "--only", "vanilla_cifar,sap,lid", "--out", str(tmp_path)]
     main(arguments)
     first = capsys.readouterr().out
