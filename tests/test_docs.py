@@ -37,7 +37,7 @@ def commands(kind, text):
     return [shlex.split(line, comments=True) for line in typed]
 
 
-def write_stand_ins():
+def write_stand_ins(text):
     for name in ("model.onnx", "other.onnx", "similar.onnx"):
         linear_graph(name, (8, 8, 3))
     pool = [node("GlobalAveragePool", "x", "in")]
@@ -54,7 +54,8 @@ def write_stand_ins():
     for name in ("train.npz", "test.npz"):
         np.savez(name, images=IMAGES, labels=LABELS)
     for name in ("run-a", "run-b"):
-        nattack_core.attack("model.onnx", "test-set", max_queries=50, run_dir=name)
+        if name in text:
+            nattack_core.attack("model.onnx", "test-set", max_queries=50, run_dir=name)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.stem)
@@ -66,7 +67,7 @@ def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
         torch, _ = pytest.importorskip("torch"), pytest.importorskip("onnxscript")
         names["model"] = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 10))
     monkeypatch.chdir(tmp_path)
-    write_stand_ins()
+    write_stand_ins(text)
     with np.load(demo.IMAGES) as data:
         np.savez("few.npz", **{name: values[:8] for name, values in data.items()})
     monkeypatch.setattr(demo, "IMAGES", tmp_path / "few.npz")

@@ -116,6 +116,6 @@ def test_on_a_linear_model_exactly_the_breakable_images_are_broken(norm):
         slope, 1 if norm == "linf" else 2
     )
     eps = float(np.median(needed))
-    result = attack(model, images, eps=eps, norm=norm, max_queries=3000)
+    result = attack(model, images, eps=eps, norm=norm, max_queries=1000)
     assert not result.success[needed > eps * 1.0001].any()
     assert result.success[needed < eps * 0.9].all()

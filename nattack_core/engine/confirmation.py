@@ -39,7 +39,7 @@ def judge_clean(
     """
     model, pixels = problem.model, to_pixels(originals)
     raw = model.search_outputs(model.connection.feed.apply(pixels))
-    tracker.queries[images] = np.minimum(tracker.queries[images] + 1, tracker.budget)
+    tracker.queries[images] = (tracker.queries[images] + 1).clip(max=tracker.budget)
     if right:
         tracker.clean_correct[images], tracker.predicted[images] = True, problem.goal.labels[images]
     else:

@@ -109,7 +109,7 @@ class DecisionWaves(Strategy[DecisionWavesState], MeasuresDistance[DecisionWaves
         self.waves.keep(state.waves, slots, batch, answer, gains)
         state.level[which] = np.where(fooled | ~found, levels, state.level[which])
         # A win may have been by a wide margin, so the same pattern is tried again, further in.
-        smaller = np.maximum(shrink * np.where(again, 1, self.patience), 1e-4)
+        smaller: HostArray = (shrink * np.where(again, 1, self.patience)).clip(min=1e-4)
         state.shrink[which] = np.where(
             found, np.where(fooled, np.minimum(1.5 * shrink, 0.35), smaller), shrink
         )

@@ -94,9 +94,9 @@ class NearestBoundary(Gradient):
         new = np.where(
             old > 0, (old + _DAMPING * short).clip(old / 2, 2 * old), np.abs(short) + 1e-7
         )
-        state.radius[which] = np.minimum(
-            new * (1 + beyond), np.minimum(state.ceiling[which] * (1 - _OVERSHOOT), 1)
-        )
+        most: HostArray = (state.ceiling[which] * (1 - _OVERSHOOT)).clip(max=1)
+        aimed: HostArray = np.minimum(new * (1 + beyond), most)
+        state.radius[which] = aimed
         self._descend(state, slots, which, at, gradients)
         if flat.any():
             _jump(state, slots, which[flat])

@@ -195,7 +195,7 @@ class Waves(Strategy[WavesState]):
         weight = np.maximum(batch.sizes / state.told[batch.slots], 1 - 0.9**batch.sizes)
         recent = np.add.reduceat(gains, batch.starts) / batch.sizes
         state.usual_gain[batch.slots] += weight * (recent - state.usual_gain[batch.slots])
-        merit = np.minimum(gains / (state.usual_gain[which] + 1e-30), 10)
+        merit = (gains / (state.usual_gain[which] + 1e-30)).clip(max=10)
         tried = choices[: batch.rows, :, None] == np.arange(_OPTIONS)
         outcome = np.array([tried * merit[:, None, None], tried]).swapaxes(0, 1)
         faded = state.rewards[batch.slots] * (self.fade**batch.sizes)[:, None, None, None]

@@ -13,10 +13,10 @@ RADII = [2 / 255, 12 / 255, 6 / 255, 20 / 255]
 
 def test_several_radii_give_one_monotone_curve_for_less_than_separate_runs():
     model = Linear(64)
-    result = attack(model, IMAGES, LABELS, eps=RADII, max_queries=600)
+    result = attack(model, IMAGES, LABELS, eps=RADII, max_queries=300)
     assert result.total_queries == model.rows
     assert list(result.by_radius) == sorted(RADII)
-    alone = {eps: attack(model, IMAGES, LABELS, eps=eps, max_queries=600) for eps in RADII}
+    alone = {eps: attack(model, IMAGES, LABELS, eps=eps, max_queries=300) for eps in RADII}
     assert result.total_queries < 0.6 * sum(run.total_queries for run in alone.values())
     assert_same_outcome(result, alone[20 / 255])
 

@@ -7,6 +7,7 @@ Its arrays are as strict as CuPy's: they do not mix with NumPy's, and reach the 
 import collections
 import ctypes
 import functools
+import hashlib
 import re
 import subprocess
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 SHIM = Path(__file__).with_name("cuda_shim.hpp")
+LIBRARIES = Path(__file__).parents[2] / "build" / "simulated-kernels"
 VIEWS = ("reshape", "ravel", "transpose", "view", "empty", "empty_like")  # which launch nothing
 
 
@@ -26,12 +28,16 @@ def kernel_names(code):
 @functools.cache
 def compile_for_cpu(code):
     exports = "".join(f"EXPORT({name})\n" for name in kernel_names(code))
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-xc++", "-"]
-        library = f"{folder}/kernels.so"
-        text = SHIM.read_text() + code + exports
-        subprocess.run(["g++", *flags, "-o", library], input=text, text=True, check=True)
-        return ctypes.CDLL(library)
+    flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-xc++", "-"]
+    text = SHIM.read_text() + code + exports
+    library = LIBRARIES / f"{hashlib.sha256(repr((flags, text)).encode()).hexdigest()}.so"
+    if not library.exists():  # the tests' processes share these, so each appears whole
+        LIBRARIES.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=LIBRARIES) as folder:
+            built = Path(folder, "kernels.so")
+            subprocess.run(["g++", *flags, "-o", built], input=text, text=True, check=True)
+            built.replace(library)
+    return ctypes.CDLL(library)
 
 
 def signature(code, kernel):
