@@ -2,7 +2,8 @@
 
     python -m benchmarks.gradients [PART ...] [--threads N]
 
-It needs the reference data. The parts `tasks` and `wild` also need the bench extra.
+It needs the reference data. The parts `tasks`, `wild`, `autoattack` and `on_gpu` also need the bench
+extra. `on_gpu` repeats `tasks` on a GPU, and runs only if it is named.
 """
 
 import argparse
@@ -24,9 +25,9 @@ from nattack_core.querying.problem import build_problem
 from nattack_core.request import Request
 
 
-def search(case, *, uint8=False, **options):
+def search(case, *, uint8=False, device="cpu", **options):
     images = case.images if uint8 else case.floats()
-    settings = {"eps": case.eps, "norm": case.norm, "device": "cpu", "progress": False}
+    settings = {"eps": case.eps, "norm": case.norm, "device": device, "progress": False}
     return attack(case.model, images, case.labels, **settings, **options)
 
 
@@ -41,7 +42,7 @@ def survivors(result):
     return int(np.isin(result.status, ("not_broken", "inconclusive")).sum())
 
 
-def apgd(network, case, threads):
+def apgd(network, case, threads, device="cpu"):
     """Return the survivors of APGD-CE and then targeted APGD, and the gradients that they took."""
     import torch
     from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
@@ -54,12 +55,12 @@ def apgd(network, case, threads):
             gradients.append(len(x))
         return network(x)
 
-    images = torch.tensor(case.floats()).permute(0, 3, 1, 2).contiguous()
-    labels = torch.tensor(case.labels)
+    images = torch.tensor(case.floats(), device=device).permute(0, 3, 1, 2).contiguous()
+    labels = torch.tensor(case.labels, device=device)
     norm = {"linf": "Linf", "l2": "L2"}[case.norm]
     for kind in (APGDAttack, APGDAttack_targeted):  # 100 steps each, and nine targets
         if len(images):
-            found = kind(predict, norm=norm, eps=case.eps, device="cpu").perturb(images, labels)
+            found = kind(predict, norm=norm, eps=case.eps, device=device).perturb(images, labels)
             with torch.no_grad():
                 right = network(found).argmax(1) == labels
             images, labels = images[right], labels[right]
@@ -77,33 +78,45 @@ def shared_case(model, data, rows, eps, threads, norm="linf"):
     return cases.Case(OnnxModel(model_path(model), threads=threads), images, labels, eps, 0, norm)
 
 
-def against_apgd(name, case, threads):
+def against_apgd(name, case, threads, device):
     """Yield the table's rows, and return our survivors, APGD's, and the ratio of gradients.
 
     Our time includes loading the file and building its backward graph. The peer's leaves out
     importing PyTorch and converting the model.
     """
-    ours, seconds = clocked(search, case, strategy="gradient")
-    on_grid = survivors(search(case, uint8=True, strategy="gradient"))
-    (theirs, steps), their_seconds = clocked(apgd, converted(case.model.path), case, threads)
+    network, options = (
+        converted(case.model.path).to(device),
+        {"strategy": "gradient", "device": device},
+    )
+    if device != "cpu":  # both sides load their GPU libraries and kernels on first use
+        first = case.rows(slice(2))
+        search(dataclasses.replace(first, model=OnnxModel(case.model.path)), **options)
+        apgd(network, first, threads, device)
+    ours, seconds = clocked(search, case, **options)
+    on_grid = survivors(search(case, uint8=True, **options))
+    (theirs, steps), their_seconds = clocked(apgd, network, case, threads, device)
     left, spent = survivors(ours), ours.gradient_steps.sum()
     yield f"{name}: survivors of {len(case.labels)}", f"{left}, APGD {theirs}", "at most 1 more"
     yield f"{name}: survivors on the 8-bit grid", str(on_grid), "at most 2 more than on floats"
     yield f"{name}: gradients", f"{spent:,}, APGD {steps:,}: {steps / spent:.1f}×", "10×"
     for clock, own, peer in zip(("wall", "CPU"), seconds, their_seconds, strict=True):
-        yield f"{name}: {clock} seconds", f"{own:.1f}, APGD {peer:.0f}: {peer / own:.1f}×", "10×"
+        yield f"{name}: {clock} seconds", f"{own:.1f}, APGD {peer:.1f}: {peer / own:.1f}×", "10×"
     return left, theirs, steps / spent
 
 
-def tasks(threads):
+def tasks(threads, device="cpu"):
     figures = []
     for name, spec in json.loads((DATA / "gradient_reference.json").read_text()).items():
         given = (spec[key] for key in ("model", "data", "rows", "eps"))
         case = shared_case(*given, threads, spec["norm"])
-        figures.append((yield from against_apgd(name, case, threads)))
+        figures.append((yield from against_apgd(name, case, threads, device)))
     ours, theirs, ratios = zip(*figures, strict=True)
     yield "all tasks: survivors", f"{sum(ours)}, APGD {sum(theirs)}", "no more"
     yield "all tasks: fewer gradients", f"{geometric_mean(ratios):.1f}×", "20×"
+
+
+def on_gpu(threads):
+    return tasks(threads, "cuda")
 
 
 def counted_model(model, images):
@@ -213,10 +226,11 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=PARTS)
+    parser.add_argument("parts", nargs="*", choices=[*PARTS, "on_gpu"])
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
-    print_table(row for name in options.parts or PARTS for row in PARTS[name](options.threads))
+    parts = [PARTS.get(name, on_gpu) for name in options.parts or PARTS]
+    print_table(row for part in parts for row in part(options.threads))
 
 
 if __name__ == "__main__":
