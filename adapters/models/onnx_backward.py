@@ -9,6 +9,7 @@ from nattack_core.adapters.models.base import Backward, NoBackwardError
 from nattack_core.adapters.models.onnx_edits import edited
 from nattack_core.adapters.models.onnx_endpoints import OnnxEndpoints
 from nattack_core.adapters.models.onnx_graph import tensors
+from nattack_core.adapters.models.onnx_noise import use_noise_table
 from nattack_core.kernels.device import Array
 
 _POWERS = "nattack_power_of_score", "nattack_power_of_rest"
@@ -50,6 +51,8 @@ def open_backward(endpoints: OnnxEndpoints, rebatch: bool) -> Backward:
         )
     except backward.NoGradientError as error:
         raise NoBackwardError(str(error)) from error
+    if not device.is_gpu:
+        use_noise_table(graph)
     content, needed = graph.SerializeToString(), {value.name for value in graph.graph.input}
     batching, outputs = endpoints.batching(rebatch), [backward.SCORES, backward.GRADIENT]
 

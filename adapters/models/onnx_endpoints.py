@@ -12,6 +12,7 @@ from nattack_core.adapters.models.batching import AnySize, Batching, FewSizes, F
 from nattack_core.adapters.models.onnx_edits import edited
 from nattack_core.adapters.models.onnx_graph import Graph
 from nattack_core.adapters.models.onnx_levels import Levels
+from nattack_core.adapters.models.onnx_noise import draws_gaussian_noise, use_noise_table
 from nattack_core.adapters.models.onnx_outputs import Readout
 from nattack_core.adapters.models.onnx_ports import Fit, Port
 from nattack_core.adapters.models.session import Session
@@ -68,10 +69,15 @@ class OnnxEndpoints:
     def shortcuts(self, earlier: bool) -> Iterator[Endpoint]:
         file = self.file
         cut = file.readout.earlier(file.graph, file.image.name) if earlier else None
+        # An unedited copy lets a GPU's verdicts keep a batch size of their own.
+        worth_a_copy = (
+            not self._session_per_size
+            if self.device.is_gpu
+            else draws_gaussian_noise(file.graph.model)
+        )
         for readout in filter(None, (cut, file.readout)):
             for rebatch in self.rebatchings:
-                # An unedited copy lets verdicts keep a batch size of their own.
-                if rebatch or readout is cut or (self.device.is_gpu and not self._session_per_size):
+                if rebatch or readout is cut or worth_a_copy:
                     yield self.endpoint(readout, rebatch)
 
     def endpoint(self, readout: Readout | None = None, rebatch: bool = False) -> Endpoint:
@@ -127,4 +133,6 @@ class OnnxEndpoints:
             return self.session(None, file.readout.names)
         edits = {"rebatch": rebatch, "unsquash": readout.before is not None}
         copy = edited(file.graph, file.image.name, readout.names, **edits)
+        if not self.device.is_gpu:
+            use_noise_table(copy)
         return self.session(copy.SerializeToString(), readout.names)
