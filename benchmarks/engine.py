@@ -52,7 +52,8 @@ def kernels(device, seconds, folder):
     seeds = nes.Seeds(table, offsets, batch.per_row(ones), shape[1:])
     coarse = nes.Seeds(table, offsets, seeds.scales, (32, 32))
     weights, feed, plain = device.put(seeds.scales), project.Feed(std=(0.5,)), project.Feed()
-    stroke = np.int32([[9, 9, 99, 99]]), np.int32([[9000, 9000, 0]]), np.ones((1, 3), np.float32)
+    stroke = np.int32([[9, 9, 99, 99]]), np.int32([[9000, 9000, 0]]), np.int32([[9000, 50, 50]])
+    stroke += (np.ones((1, 3), np.float32),)
     strokes = paint.Strokes(*(part.repeat(batch.rows, 0) for part in stroke))
     # Banks of 20 vectors, as long as those of the largest images, which fill `rows`.
     stores = rows.reshape(-1)[: rows.size // 250_000 * 250_000].reshape(-1, 20, 12_500)

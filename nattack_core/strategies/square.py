@@ -69,9 +69,8 @@ class Square(Strategy[SquareState]):
         side[step == 0] = 0  # the first query is the starting point itself
         if task.region.norm == "linf":
             windows = np.column_stack([corners[:, :2], side, side]).astype(np.int32)
-            strokes = Strokes(
-                windows, np.zeros((batch.rows, 3), np.int32), signs * np.float32(task.region.radius)
-            )
+            plain = np.zeros((batch.rows, 3), np.int32)
+            strokes = Strokes(windows, plain, plain, signs * np.float32(task.region.radius))
             paint(out, state.best, batch.slots, Batch(np.arange(batch.rows)), strokes)
             return
         put = task.device.put

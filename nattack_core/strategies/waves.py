@@ -1,4 +1,4 @@
-"""Repaint ever smaller windows with stripes, keeping what helps. See docs/method.md.
+"""Repaint ever smaller windows with stripes or rings, keeping what helps. See docs/method.md.
 
 On large images a network reacts far more to the presence of a texture than to its sign, which no
 linear model sees. The search learns which frequencies, directions and colours it reacts to.
@@ -14,16 +14,21 @@ import numpy as np
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray, to_host
 from nattack_core.kernels.paint import TURN, Strokes, paint
+from nattack_core.strategies._placement import Placement
+from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies.base import Answer, Slots, Strategy, Task, growing, pick
 
 # A stroke is one choice from each list. Rewards are kept in a table with a row a list.
-SOURCE, FREQUENCY, DIRECTION, COLOUR, WINDOW, STRENGTH = range(6)
+SOURCE, FREQUENCY, DIRECTION, PATTERN, WINDOW, STRENGTH = range(6)
 FRESH, OWN, SHARED = range(3)  # a new wave, one that helped this image, one that helped the pilot
+# The patterns are stripes in each of these colours, and then rings in each.
 _COLOURS = np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1], [-1, 1, 1]], np.float32)
 _WINDOWS = np.array([0.4, 0.65, 1.0, 1.6])
 _STRENGTHS = np.array([1, 2, 0, 4], np.float32)  # under L2; under L∞ only the first
 _OPTIONS = 8
-_OWN_WAVES, _SHARED_WAVES = 8, 32  # each is (merit, down, across, colour)
+_OWN_WAVES, _SHARED_WAVES = 8, 32  # each is (merit, down, across, pattern)
+# What is expected of each frequency on a large image, and of each colour, before any query.
+_FIRST_FREQUENCIES, _FIRST_COLOURS = (0.85, 1, 1, 1, 0.85, 0.7, 0.6, 0.6), (1, 0.6, 0.6, 0.6)
 _EVEN_TRIES = 6  # credited to each option at first, so that early luck does not lock one in
 _MOST_LISTS = 1024
 _FAR = 100  # radii, which the projection cuts back
@@ -43,6 +48,7 @@ class WavesState:
     usual_gain: HostArray
     own_waves: HostArray
     best_scores: HostArray  # kept during the pilot only
+    placement: Placement
     asked: tuple[Strokes, HostArray, HostArray] | None = None  # with their choices and waves
 
 
@@ -68,9 +74,13 @@ class Waves(Strategy[WavesState]):
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
         rewards = np.zeros((2, 6, _OPTIONS))
         rewards[1] = 1
-        counts = 3, 8, 8, 4 if task.shape[0] == 3 else 1, 4, 4 if task.region.norm == "l2" else 1
+        counts = 3, 8, 8, 8, 4, 4 if task.region.norm == "l2" else 1
         rewards[0] = np.arange(_OPTIONS) < np.array(counts)[:, None]
-        rewards[0, COLOUR, 1:] *= 0.6
+        rewards[0, PATTERN] = np.tile(_FIRST_COLOURS if task.shape[0] == 3 else (1, 0, 0, 0), 2)
+        if is_small(task):  # its windows hold too few turns of a ring to gain from the curve
+            rewards[0, PATTERN, len(_COLOURS) :] = 0
+        else:
+            rewards[0, FREQUENCY] = _FIRST_FREQUENCIES
         lists = task.class_count if _by_target(task) else 1
         return {
             "wave_rewards": _EVEN_TRIES * rewards,
@@ -97,6 +107,7 @@ class Waves(Strategy[WavesState]):
             zeros(),
             zeros(_OWN_WAVES, 4),
             zeros(slots.task.class_count),
+            Placement(slots.capacity, slots.task.shape[1:]),
         )
 
     @override
@@ -105,6 +116,7 @@ class Waves(Strategy[WavesState]):
         first = 0 if slots.offset is None else slots.first_direction(new) * far
         state.best[slots.task.device.put(new)] = first
         state.best_scores[new] = scores
+        state.placement.start(new)
         state.best_loss[new] = slots.clean_margin[new]
         state.told[new] = state.rewards[new] = state.usual_gain[new] = state.own_waves[new] = 0
 
@@ -126,7 +138,7 @@ class Waves(Strategy[WavesState]):
     ) -> None:
         """Give each row a stroke: over the `whole` image, none if it is `measuring`, else in a window."""
         task, which, told = slots.task, batch.slot_of_row, state.told[batch.slot_of_row]
-        chances = slots.uniforms(batch, 14)
+        chances = slots.uniforms(batch, 17)
         reuse, within, tilt, start = chances[6:10]
         shared, own = slots.recall("wave_rewards", which), state.rewards[which]
         worth = (self.trust * shared[:, 0] / shared[:, 1] + own[:, 0]) / (self.trust + own[:, 1])
@@ -138,27 +150,31 @@ class Waves(Strategy[WavesState]):
         frequency = 0.7 * 0.62 ** (choices[:, FREQUENCY] + within) * (choices[:, FREQUENCY] < 7)
         angle = (choices[:, DIRECTION] + np.where(tilt < 0.5, 0, 2 * tilt - 1.5)) * np.pi / 8
         cycles = (frequency * [np.sin(angle), np.cos(angle)]).clip(-0.5, 0.5)
-        waves = np.array([0 * frequency, *cycles, choices[:, COLOUR]]).T
+        waves = np.array([0 * frequency, *cycles, choices[:, PATTERN]]).T
         for source in {OWN, SHARED}.intersection(choices[:, SOURCE].tolist()):
             rows = (choices[:, SOURCE] == source).nonzero()[0]
             known = self._known_waves(state, slots, source, which[rows])
             known = known[np.arange(len(rows)), pick(known[:, :, 0], reuse[rows])]
             usable = known[:, 0] > 0
-            waves[rows[usable]], choices[rows[usable], FREQUENCY : COLOUR + 1] = known[usable], -1
+            waves[rows[usable]], choices[rows[usable], FREQUENCY : PATTERN + 1] = known[usable], -1
             choices[rows[~usable], SOURCE] = FRESH
 
         share = _WINDOWS[choices[:, WINDOW]] * (self.reach / (told + 1)) ** self.shrink
         sides = np.array(task.shape[1:])
         size = np.rint(np.where(whole, 1, share)[:, None] * sides).clip(1, sides)
         choices[whole, WINDOW] = -1
-        # Small windows favour the centre, as large ones do by their size.
-        corner = np.floor((0.7 * chances[10:12] + 0.3 * chances[12:]).T * (sides - size + 1))
+        corner = state.placement.corners(batch, size, chances[10:15])
         size[measuring], choices[measuring] = 0, -1
 
-        colours = _COLOURS[waves[:, 3].astype(int)][:, np.arange(task.shape[0]) % 3]
+        ringed, hues = np.divmod(waves[:, 3].astype(int), len(_COLOURS))
+        choices[ringed > 0, DIRECTION] = -1
+        colours = _COLOURS[hues][:, np.arange(task.shape[0]) % 3]
         colours *= _STRENGTHS[choices[:, STRENGTH], None] * np.float32(_FAR * task.pixel_radius)
-        phases = np.rint(np.array([waves[:, 1], waves[:, 2], start]).T * TURN).astype(np.int32)
-        strokes = Strokes(np.concatenate([corner, size], 1).astype(np.int32), phases, colours)
+        phases = np.column_stack([waves[:, 1:3] * (1 - ringed[:, None]), start]) * TURN
+        outward = np.hypot(waves[:, 1], waves[:, 2]) * ringed * TURN
+        rings = np.column_stack([outward, chances[15:].T * size])
+        parts = np.concatenate([corner, size], 1), phases, rings
+        strokes = Strokes(*(np.rint(part).astype(np.int32) for part in parts), colours)
         paint(out, state.best, which, Batch(np.arange(batch.rows)), strokes)
         state.asked = strokes, choices, waves
 
@@ -196,6 +212,7 @@ class Waves(Strategy[WavesState]):
         recent = np.add.reduceat(gains, batch.starts) / batch.sizes
         state.usual_gain[batch.slots] += weight * (recent - state.usual_gain[batch.slots])
         merit = (gains / (state.usual_gain[which] + 1e-30)).clip(max=10)
+        state.placement.note(batch, strokes.windows[: batch.rows], merit)
         tried = choices[: batch.rows, :, None] == np.arange(_OPTIONS)
         outcome = np.array([tried * merit[:, None, None], tried]).swapaxes(0, 1)
         faded = state.rewards[batch.slots] * (self.fade**batch.sizes)[:, None, None, None]

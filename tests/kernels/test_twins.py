@@ -282,7 +282,9 @@ def test_paint_bit_for_bit(twins, shape, in_place):
     sizes = rng.integers(0, np.add(shape[1:], 1), (BATCH.rows, 2))
     windows = np.hstack([rng.integers(0, np.add(shape[1:], 1) - sizes), sizes]).astype(np.int32)
     waves = rng.integers(-TURN // 2, TURN, (BATCH.rows, 3), np.int32)
-    strokes = Strokes(windows, waves, uniform(CPU, BATCH.rows, shape[0], low=-1))
+    rings = rng.integers(0, (TURN, *shape[1:]), (BATCH.rows, 3), np.int32)
+    rings[::3, 0] = 0
+    strokes = Strokes(windows, waves, rings, uniform(CPU, BATCH.rows, shape[0], low=-1))
 
     def compute(device):
         source = uniform(device, SLOTS, *shape)
