@@ -39,8 +39,8 @@ class DecisionWaves(Strategy[DecisionWavesState], MeasuresDistance[DecisionWaves
     guesses succeed. Then the level rises by `growth` per row, until a pattern fools the model.
     """
 
-    least_hits: float = 0.05
-    first_tries: float = 3.0
+    least_hits: float = 0.02
+    first_tries: float = 30.0
     growth: float = 0.2
     first_shrink: float = 0.25
     patience: float = 0.93
