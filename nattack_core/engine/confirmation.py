@@ -95,10 +95,18 @@ def _judge_by_majority(
             poll.draw(cases)
             tracker.queries[images[cases]] += 1
     labels[images[unnamed]] = problem.goal.best_class(poll.votes[unnamed])
-    side, used = majority.decide(
-        lambda cases: goal.standing(poll.draw(cases), images[cases]) > 0,
-        tracker.remaining(images) * ~clear,
-    )
+    moments = np.zeros((3, len(images)))  # the sums of the leads' powers from 0 to 2
+
+    def stands(cases: HostArray) -> HostArray:
+        scores = poll.draw(cases)
+        leads = goal.leads(scores, images[cases]).astype(np.float64)
+        finite = np.abs(leads) < 1e9  # a probability that was rounded to 0 has no logit
+        moments[:, cases[finite]] += leads[finite] ** np.arange(3)[:, None]
+        return np.asarray(goal.standing(scores, images[cases]) > 0)
+
+    side, used = majority.decide(stands, tracker.remaining(images) * ~clear)
+    _, means, squares = moments / moments[0].clip(min=1)
+    tracker.clean_noise[images] = np.sqrt((squares - means**2).clip(min=0))
     side[clear] = goal.standing(first[clear], images[clear])
     tracker.queries[images] += used
     tracker.predicted[images] = goal.predictions(poll.votes)

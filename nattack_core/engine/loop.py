@@ -114,6 +114,7 @@ class Engine:
             slots.key[free] = keyed_bits(self.job.seed, self.problem.keys[images])
             slots.goal[free], slots.clean_scores[free] = self.problem.goal.anchors[images], scores
             slots.clean_margin[free] = self.tracker.clean_margin[images]
+            slots.clean_noise[free] = self.tracker.clean_noise[images]
             with own_arithmetic():
                 self.strategy.start(self.state, slots, free, scores)
 

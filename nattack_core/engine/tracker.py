@@ -15,7 +15,9 @@ from nattack_core.strategies.base import Strategy
 
 FLAT_SHARE = 0.9  # of a search's answers; above it, the search had nothing to follow
 FLAT_PATIENCE = 1000  # answers, all alike, after which a search is given up
-_FOOLING_MEMORY, _LIKELY, _LONG_SHOTS = 0.93, 0.7, 0.06
+_FOOLING_MEMORY = 0.93
+# Recounts may take these shares of an image's queries, once these shares of its recent rows fool.
+_RECOUNT_SHARES, _FOOLING_SHARES = np.array([0.06, 0.35, 1]), np.array([0.7, 0.9])
 
 
 class ImageTracker:
@@ -28,6 +30,7 @@ class ImageTracker:
         self.predicted, self.distance = self._records["predicted"], self._records["distance"]
         self.clean_correct, self.margin = self._records["clean_correct"], self._records["margin"]
         self.clean_margin = np.zeros(count, np.float32)
+        self.clean_noise = np.zeros(count)  # that margin's deviation, where a vote measured it
         self.answers, self.flat_answers, self.attempts = np.zeros((3, count), np.int64)
         self.fooling = np.zeros(count)  # the share of recent rows inside the region that fooled
         self.confirming = np.zeros(count, np.int64)  # draws spent on attempts
@@ -64,8 +67,9 @@ class ImageTracker:
     def worth_a_recount(self, images: HostArray, batch: Batch, inside: HostArray) -> HostArray:
         """Say whether a randomised model's lucky draw for each image would merit fresh draws.
 
-        inside: the step's margins, infinite for probes. Recounts that have little chance get only
-        a small share of the queries.
+        inside: the step's margins, infinite for probes. A narrow majority takes long to prove, and
+        the same queries would widen it if the search had them. So a recount waits until the earlier
+        ones have fallen to a share of the image's queries, which grows with its chance.
         """
         counted, fooled = (
             np.add.reduceat(rows, batch.starts, dtype=np.int64)
@@ -73,8 +77,10 @@ class ImageTracker:
         )
         weight = 1 - _FOOLING_MEMORY**counted
         self.fooling[images] += weight * (fooled / np.maximum(counted, 1) - self.fooling[images])
-        affordable = self.confirming[images] <= _LONG_SHOTS * self.queries[images]
-        return np.asarray(affordable | (self.fooling[images] > _LIKELY))
+        shares = _RECOUNT_SHARES[_FOOLING_SHARES.searchsorted(self.fooling[images])]
+        if self._by_gradients:  # such a search ends by itself, and has no other use for the draws
+            shares[self.fooling[images] > _FOOLING_SHARES[0]] = 1
+        return np.asarray(self.confirming[images] <= shares * self.queries[images])
 
     def close_spent(
         self, images: HostArray, strategy: Strategy[Any], exhausted: HostArray | bool = False

@@ -18,12 +18,14 @@ class ScoreQuality:
     def __init__(self, slots: Slots) -> None:
         self._repeats, self._changes = np.zeros((2, slots.capacity, 2))  # a sum, and its weight
         self._last = np.zeros(slots.capacity)
-        # Two margins are four logits.
-        self._noise = 2 * slots.task.noise
+        self._usual_noise = 2 * slots.task.noise  # two margins are four logits
+        self._noise = np.zeros(slots.capacity)
         self.speaks = np.zeros(slots.capacity, bool)  # whether any row gave a new margin
         self.drowned = np.zeros(slots.capacity, bool)  # whether noise outweighs a row's effect
 
-    def start(self, new: HostArray, margins: HostArray) -> None:
+    def start(self, new: HostArray, margins: HostArray, noise: HostArray) -> None:
+        """An image's own `noise` may be far above the usual, and would then pass for a signal."""
+        self._noise[new] = (2**0.5 * noise).clip(min=self._usual_noise)
         self._repeats[new], self._changes[new], self._last[new] = 0, 0, margins
         self.speaks[new], self.drowned[new] = False, False
 
@@ -43,7 +45,7 @@ class ScoreQuality:
         self._changes[which, 0] += squares[counted]
         self._last[which] = margins[batch.ends[counted] - 1]
         total, weight = self._changes[which].T
-        faint = total < (_LEAST_SIGNAL * self._noise) ** 2 * weight
+        faint = total < (_LEAST_SIGNAL * self._noise[which]) ** 2 * weight
         self.drowned[which] |= faint & (weight > _LEAST_STEPS - 1)
 
     def coarse(self, which: HostArray) -> HostArray:

@@ -90,7 +90,7 @@ class Auto(Portfolio[AutoState]):
             view.clean_scores[new[hides]] = filled = filled_in(scores[hides], lowest)
             both = margins_and_losses(filled, slots.goal[new[hides]], goal.targeted, goal.reject)
             view.clean_margin[new[hides]] = both[0]
-        state.quality.start(new, view.clean_margin[new])
+        state.quality.start(new, view.clean_margin[new], slots.clean_noise[new])
         state.states[CHECK].outcome[new] = UNTRIED
         super().start(state, slots, new, scores)
 
@@ -142,7 +142,8 @@ class Auto(Portfolio[AutoState]):
             able := (outcomes == UNTRIED) & (last < DECISION)
         ).any() and not slots.task.goal.targeted:
             state.views[CHECK].pilot_step = slots.pilot_step
-            able &= slots.task.noise < _STEADY * slots.clean_margin[which]
+            noise = slots.clean_noise[which].clip(min=slots.task.noise)
+            able &= noise < _STEADY * slots.clean_margin[which]
             _CHECK.begin(check, state.views[CHECK], batch, answer, able, total - batch.sizes)
         state.turn[which[check.outcome[which] == RUNNING]] = CHECK
 

@@ -18,7 +18,7 @@ from nattack_core.strategies.base import Answer, Slots, Strategy, growing
 @dataclass
 class AveragingState:
     descent: Array  # the running sum of slope estimates
-    candidate: Array  # the point of the region that lies farthest along it
+    centre: Array  # of the probes; it lies on the way to the candidate
     spread: Array
     zero: Array
     seeds: nes.Seeds | None = None
@@ -45,18 +45,21 @@ def _steady_margins(slots: Slots, batch: Batch, answer: Answer) -> Array:
 
 @dataclass(frozen=True)
 class Averaging(Strategy[AveragingState]):
-    """Mirrored probes around the candidate, larger than the region so that they stand out from noise.
+    """Mirrored probes, larger than the region so that they stand out from noise, estimate the slope.
 
-    reach: the probes' size, in radii. horizon: the rows over which old slopes are forgotten.
-    least: the rows of the first populations. The first two rows of a population are the candidate itself.
+    The candidate is the region's farthest point along it, and fills a population's first two rows.
+    reach: the probes' size, in radii. advance: the share of the way to the candidate at which they
+    are centred. horizon: the rows over which old slopes are forgotten. least: the rows of the first
+    populations. cells: the sizes in pixels of the probes' grains, which take turns.
     """
 
     takes_init: ClassVar[bool] = True
 
-    reach: float = 3.0
+    reach: float = 2.2
+    advance: float = 0.6
     horizon: int = 15000
     grey_share: float = 0.35
-    cells: tuple[int, ...] = (4, 2)
+    cells: tuple[int, ...] = (2, 4, 2, 2)
     least: int = 32
 
     @property
@@ -75,7 +78,7 @@ class Averaging(Strategy[AveragingState]):
     @override
     def start(self, state: AveragingState, slots: Slots, new: HostArray, scores: HostArray) -> None:
         at = slots.task.device.put(new)
-        state.descent[at], state.candidate[at], state.spread[at] = 0, 0, 0
+        state.descent[at], state.centre[at], state.spread[at] = 0, 0, 0
         if slots.offset is not None:  # worth about as much as a hundred probes
             state.descent[at] = 5 * slots.first_direction(new)
 
@@ -86,7 +89,8 @@ class Averaging(Strategy[AveragingState]):
         state.seeds = mirrored_textures(
             slots, batch.slot_of_row, draws, self.cells, self.grey_share, 0.5 * probes
         )
-        nes.sample(out, batch, state.seeds, state.zero, amplitude, state.candidate)
+        nes.sample(out, batch, state.seeds, state.zero, amplitude, state.centre)
+        out[slots.task.device.put(np.flatnonzero(~probes))] *= np.float32(1.001 / self.advance)
         return probes
 
     @override
@@ -100,4 +104,4 @@ class Averaging(Strategy[AveragingState]):
         nes.update(state.descent, batch, state.seeds, weights, keep, -np.ones_like(keep))
         descent = state.descent[at]
         direction = xp.sign(descent) if task.region.norm == "linf" else unit_rms(descent)
-        state.candidate[at] = direction * np.float32(1.001 * task.pixel_radius)
+        state.centre[at] = direction * np.float32(self.advance * task.pixel_radius)

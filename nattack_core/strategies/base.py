@@ -71,6 +71,7 @@ class Slots:
         self.goal = np.zeros(capacity, np.int32)  # the class from which the margin is measured
         self.nearest = np.zeros(capacity)  # the distance of the best confirmed example, or 0
         self.clean_margin = np.zeros(capacity, np.float32)
+        self.clean_noise = np.zeros(capacity)  # that margin's deviation between draws, or 0
         self.clean_scores = np.zeros((capacity, task.class_count), np.float32)
         self.shared: dict[str, Any] = {}  # what several searches derive from the clean images
 

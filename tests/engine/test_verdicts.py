@@ -142,6 +142,34 @@ def test_a_randomised_file_is_detected(tmp_path):
     assert (result.randomised, result.success.any()) == (True, False)
 
 
+def narrowly_fooled(chance):
+    """Return a model that is wrong with this chance on any moved image, by a margin that says nothing."""
+    generator = np.random.default_rng(0)
+
+    def model(batch):
+        wrong = ~is_clean(batch)[:, 0] & (generator.random(len(batch)) < chance)
+        return np.column_stack([generator.uniform(0.5, 1.5, len(batch)), 2.0 * wrong])
+
+    return model
+
+
+def test_recounts_of_a_narrow_majority_leave_the_search_most_of_its_queries(monkeypatch):
+    draws, confirm = [], majority.confirm
+
+    def counted(*arguments):
+        upheld, used = confirm(*arguments)
+        draws.append(used.sum())
+        return upheld, used
+
+    monkeypatch.setattr(majority, "confirm", counted)
+    result = attack(narrowly_fooled(0.58), IMAGES, [0] * 6, max_queries=2500)
+    assert 0 < sum(draws) < 0.5 * result.queries.sum()
+
+
+def test_a_majority_that_no_search_can_widen_is_still_proved():
+    assert attack(narrowly_fooled(0.68), IMAGES, [0] * 6, max_queries=3000).success.all()
+
+
 def test_repeated_attempts_at_a_coin_stay_under_one_percent():
     rng, images = np.random.default_rng(0), 20_000
     ever = np.zeros(images, bool)

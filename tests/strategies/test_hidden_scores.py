@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks import disguises
 from nattack_core import attack
+from nattack_core.strategies.averaging import Averaging
 from tests.support.models import Linear, pictures
 
 IMAGES = 0.3 + 0.4 * pictures(9, 1, 8, 8)
@@ -72,6 +73,23 @@ def test_slight_noise_costs_next_to_nothing():
     plain, noisy = run(lambda z: z), run(disguises.with_noise(1e-3))
     assert noisy.randomised
     assert np.median(noisy.queries - plain.queries) <= 2
+
+
+def test_an_image_that_is_noisier_than_the_probes_is_searched_by_averaging(monkeypatch):
+    generator, averaged, tell = np.random.default_rng(0), set(), Averaging.tell
+
+    def model(batch):  # only bright images are very noisy, and the probes are made from dark ones
+        spread = np.where(np.abs(batch - 0.9).max(axis=(1, 2, 3)) < 0.09, 1, 0.05)
+        return np.column_stack([9 + spread * generator.normal(size=len(batch)), 0 * spread])
+
+    def recording(self, state, slots, batch, answer):
+        averaged.update(slots.image[batch.slots].tolist())
+        tell(self, state, slots, batch, answer)
+
+    monkeypatch.setattr(Averaging, "tell", recording)
+    images = np.float32([0.3] * 4 + [0.9] * 4)[:, None, None, None] + np.zeros((1, 4, 4), "f")
+    attack(model, images, [0] * 8, eps=0.01, max_queries=120)
+    assert averaged >= {4, 5, 6, 7}
 
 
 def test_slight_noise_elsewhere_does_not_vouch_for_a_coin_toss_at_the_boundary():
