@@ -204,19 +204,23 @@ def autoattack(threads):
 
 
 def scale(threads):
-    """Run the command on 1,000 images and on ten times as many, and save both runs."""
+    """Run the command on a usual number of images and on ten times as many, and save each run."""
     with np.load(DATA / "cifar10_train.npz") as data:
         images, labels = data["images"], data["labels"]
-    for count in (1000, 10_000):
+    for eps, count in (("4/255", 1000), ("4/255", 10_000), ("smallest", 100), ("smallest", 1000)):
         with tempfile.TemporaryDirectory() as folder:
             np.savez(file := f"{folder}/images.npz", images=images[:count], labels=labels[:count])
             start = os.times()
             _, megabytes = command(
-                "run", model_path("cifar10_adv2_resnet4b"), file, "--eps=4/255", "--device=cpu",
+                "run", model_path("cifar10_adv2_resnet4b"), file, f"--eps={eps}", "--device=cpu",
                 "--strategy=gradient", f"--threads={threads}", f"--out={folder}/run",
             )  # fmt: skip
             seconds = sum(os.times()[2:4]) - sum(start[2:4])
-        yield f"{count:,} images", f"{seconds:.0f} CPU seconds, {megabytes:.0f} MB", "linear"
+        yield (
+            f"{count:,} images, eps {eps}",
+            f"{seconds:.0f} CPU seconds, {megabytes:.0f} MB",
+            "linear",
+        )
 
 
 PARTS = {
