@@ -46,6 +46,7 @@ class Auto(Portfolio[AutoState]):
     opening: the rows of each runner in the first race. race: the rows during which it decides who
     leads. share: of the later rows, for each challenger. patience: the rows after which a stalled
     search starts afresh, and `nattack` joins. hopeless: the doublings that count as stalled.
+    aimed_start: the rows that `waves` has to itself, towards a target on a model that reacts to texture.
     """
 
     needs_scores: ClassVar[bool] = False
@@ -60,6 +61,7 @@ class Auto(Portfolio[AutoState]):
     share: float = 0.08
     patience: int = 512
     hopeless: float = 12.0
+    aimed_start: int = 256
 
     @override
     def initial_prior(self, task: Task) -> dict[str, HostArray]:
@@ -131,8 +133,13 @@ class Auto(Portfolio[AutoState]):
         quality.speaks[which] &= outcomes != FAILED
         distrusted = quality.coarse(which) | (outcomes == FAILED) | (asked[:, DECISION] == total)
         textured = slots.recall("noise_harm", which)[:, 0] > _TEXTURED
-        contested = distrusted | (total >= np.where(textured & small, self.opening, self.race))
-        state.turn[which] = GUIDED if small else WAVES
+        # The pilot lists the waves that lift each class, which beat a slope where textures matter.
+        aimed = textured & small & slots.task.goal.targeted
+        alone = np.where(
+            aimed, self.aimed_start, np.where(textured & small, self.opening, self.race)
+        )
+        contested = distrusted | (total >= alone)
+        state.turn[which] = np.where(aimed | (not small), WAVES, GUIDED)
         if contested.any():
             self._hold_contest(state, which[contested], distrusted[contested])
         state.turn[which[quality.drowned[which] & (state.turn[which] < DECISION)]] = AVERAGING

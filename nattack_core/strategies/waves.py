@@ -54,8 +54,8 @@ class WavesState:
 
 @dataclass(frozen=True)
 class Waves(Strategy[WavesState]):
-    """whole: the first rows, which paint the whole image. Later, a window's usual side is
-    (reach / rows) ** shrink of the image's.
+    """whole: the first rows, which paint the whole image; with targets they also show the pilot
+    which waves lift each class. Later, a window's usual side is (reach / rows) ** shrink of the image's.
 
     greed: the power of an option's reward in its odds. trust: the tries that the pilot's rewards
     count as. fade: the share of an image's own rewards that is kept, a row.
@@ -64,6 +64,7 @@ class Waves(Strategy[WavesState]):
     takes_init: ClassVar[bool] = True
 
     whole: int = 4
+    whole_targeted: int = 10
     reach: float = 10.0
     greed: float = 3.5
     trust: float = 10.0
@@ -125,7 +126,8 @@ class Waves(Strategy[WavesState]):
         told = state.told[batch.slot_of_row]
         measuring = (batch.per_row(batch.sizes) > 1) & (batch.rank_of_row == 0)
         measuring |= (told == 0) & (slots.offset is not None)
-        self.repaint(state, slots, batch, out, told < self.whole, measuring)
+        whole = self.whole_targeted if _by_target(slots.task) else self.whole
+        self.repaint(state, slots, batch, out, told < whole, measuring)
 
     def repaint(
         self,
