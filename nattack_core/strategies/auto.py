@@ -28,6 +28,7 @@ _CHECK = ScoreCheck()
 # Random corners raise a linear model's margin as often as they lower it. Where the mean drop exceeds
 # this share of the usual change, the model reacts to texture as such, and `waves` is worth a race.
 _TEXTURED = 0.33
+_CHANCE = 1.2  # standard errors of that share
 _SATURATED = 0.3  # where more values can move only one way, a linear model shows such a drop too
 _STEADY = 0.02  # of the clean margin; under less noise than this, the class is as good as fixed
 
@@ -122,6 +123,8 @@ class Auto(Portfolio[AutoState]):
             clean = state.views[0].clean_margin[batch.slot_of_row]
             drops = clean - answer.host_margins.astype(float)
             harm = drops.mean() / np.sqrt((drops**2).mean() + 1e-60)
+            if slots.task.goal.targeted:  # no race then corrects a chance finding on few images
+                harm -= _CHANCE / batch.rows**0.5
             slots.learn("noise_harm", harm * (_saturation(slots, batch.slots) < _SATURATED))
         super().tell(state, slots, batch, answer)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nattack_core import InputError, Prior, attack
+from nattack_core.strategies.waves import Waves
 from nattack_core.strategies.zoo import Zoo
 from tests.support.models import BY_QUERIES, Linear, assert_same_outcome, pictures
 
@@ -119,3 +120,21 @@ def test_auto_gets_past_a_detector(fires):
         )
 
     assert attack(model, images, [0] * 4, reject_class=2, max_queries=3000).success.all()
+
+
+@pytest.mark.parametrize(
+    ("count", "reacts", "leads"), [(16, 1, True), (16, 0, False), (2, 1, False)]
+)
+def test_stripes_lead_towards_a_target_only_where_the_pilot_shows_that_texture_matters(
+    monkeypatch, count, reacts, leads
+):
+    images, painted, tell = np.full((count, 1, 8, 8), 0.5, np.float32), [], Waves.tell
+    slope = np.random.default_rng(0).normal(0, 0.1, (1, 8, 8))
+
+    def model(batch):
+        lift = ((batch - 0.5) * slope).sum(axis=(1, 2, 3)) + 20 * reacts * batch.std(axis=(1, 2, 3))
+        return np.column_stack([0 * lift + 9, lift, 0 * lift - 1])
+
+    monkeypatch.setattr(Waves, "tell", lambda *given: painted.append(given[3].rows) or tell(*given))
+    attack(model, images, [0] * count, targets=[1] * count, max_queries=40)
+    assert (sum(painted) > 30 * count) == leads
