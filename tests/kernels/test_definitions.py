@@ -9,6 +9,7 @@ from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import CPU
 from nattack_core.kernels.margin import margins
 from nattack_core.kernels.noise import keyed_bits
+from nattack_core.kernels.paint import TURN, Strokes, paint
 from nattack_core.kernels.project import Feed, project_l2
 from nattack_core.kernels.separable import bilinear_weights, resizer, upsample
 from nattack_core.threat.region import Region
@@ -69,3 +70,13 @@ def test_a_resize_may_shrink_so_much_that_whole_strips_go_unused():
     planes = pictures(2, 1, 512, 512)
     down = bilinear_weights(2, 512)
     np.testing.assert_allclose(upsample(planes, (2, 2)), down @ planes @ down.T, 1e-5)
+
+
+def test_rings_change_sign_with_the_distance_from_their_centre():
+    canvas = np.zeros((1, 1, 30, 40), np.float32)
+    window, rings = np.int32([[2, 5, 25, 31]]), np.int32([[TURN // 8, 10, 12]])
+    strokes = Strokes(window, np.zeros((1, 3), np.int32), rings, np.ones((1, 1), np.float32))
+    paint(canvas, canvas, np.array([0]), Batch(np.array([0])), strokes)
+    distances = np.hypot(*(np.mgrid[:25, :31] - np.array([10, 12])[:, None, None]))
+    np.testing.assert_array_equal(canvas[0, 0, 2:27, 5:36], np.where(distances % 8 < 4, 1, -1))
+    assert np.count_nonzero(canvas) == 25 * 31
