@@ -57,4 +57,4 @@ class Placement:
         """Return the share of each cell that a window covers, first down and then across."""
         starts, lengths = (np.float32(part / self._sides)[..., None] for part in (corners, sizes))
         covered = np.diff((_EDGES - starts).clip(0, lengths)) * _CELLS
-        return np.moveaxis(covered, -2, 0)
+        return np.asarray(np.moveaxis(covered, -2, 0))

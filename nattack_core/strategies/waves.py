@@ -175,8 +175,9 @@ class Waves(Strategy[WavesState]):
         phases = np.column_stack([waves[:, 1:3] * (1 - ringed[:, None]), start]) * TURN
         outward = np.hypot(waves[:, 1], waves[:, 2]) * ringed * TURN
         rings = np.column_stack([outward, chances[15:].T * size])
-        parts = np.concatenate([corner, size], 1), phases, rings
-        strokes = Strokes(*(np.rint(part).astype(np.int32) for part in parts), colours)
+        windows = np.concatenate([corner, size], 1)
+        windows, phases, rings = (np.rint(v).astype(np.int32) for v in (windows, phases, rings))
+        strokes = Strokes(windows, phases, rings, colours)
         paint(out, state.best, which, Batch(np.arange(batch.rows)), strokes)
         state.asked = strokes, choices, waves
 
