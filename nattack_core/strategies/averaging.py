@@ -11,6 +11,7 @@ from nattack_core.kernels import nes
 from nattack_core.kernels.batch import Batch
 from nattack_core.kernels.device import Array, HostArray
 from nattack_core.kernels.rows import unit_rms
+from nattack_core.strategies._seed_space import is_small
 from nattack_core.strategies._textures import mirrored_textures
 from nattack_core.strategies.base import Answer, Slots, Strategy, growing
 
@@ -50,7 +51,8 @@ class Averaging(Strategy[AveragingState]):
     The candidate is the region's farthest point along it, and fills a population's first two rows.
     reach: the probes' size, in radii. advance: the share of the way to the candidate at which they
     are centred. horizon: the rows over which old slopes are forgotten. least: the rows of the first
-    populations. cells: the sizes in pixels of the probes' grains, which take turns.
+    populations. cells: the sizes in pixels of the probes' grains, which take turns. They are twice
+    as large on a large image.
     """
 
     takes_init: ClassVar[bool] = True
@@ -86,8 +88,9 @@ class Averaging(Strategy[AveragingState]):
     def ask(self, state: AveragingState, slots: Slots, batch: Batch, out: Array) -> HostArray:
         probes: HostArray = batch.rank_of_row >= 2
         draws, amplitude = slots.draw_numbers(batch), 2 * self.reach * slots.task.pixel_radius
+        cells = tuple(cell * (1 if is_small(slots.task) else 2) for cell in self.cells)
         state.seeds = mirrored_textures(
-            slots, batch.slot_of_row, draws, self.cells, self.grey_share, 0.5 * probes
+            slots, batch.slot_of_row, draws, cells, self.grey_share, 0.5 * probes
         )
         nes.sample(out, batch, state.seeds, state.zero, amplitude, state.centre)
         out[slots.task.device.put(np.flatnonzero(~probes))] *= np.float32(1.001 / self.advance)
