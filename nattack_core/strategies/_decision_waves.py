@@ -63,7 +63,7 @@ class DecisionWaves(Strategy[DecisionWavesState], MeasuresDistance[DecisionWaves
         """Say whether the next row of each of the slots `which` is a guess inside the region."""
         hits, tries = slots.recall(_HITS, which).T
         # An image that has resisted for long is not like those of the pilot that gave way.
-        hopeful = hits / tries > self.least_hits * np.maximum(1, slots.steps[which] / 24)
+        hopeful = hits / tries > self.least_hits * np.maximum(1, slots.steps[which] / 10)
         return np.asarray(~state.found[which] & (state.level[which] == 0) & hopeful)
 
     @override
