@@ -60,7 +60,6 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     """sigma, cooling, floor: as in `Guided`. step: the level's first change per answer, which falls
     to `least_step`. drift: the power of the answers by which the radius is expected to fall.
     reach: the radius, in radii, beyond which a probe is blended with the known misclassified image.
-    caution: how far few probes with fine noise are doubted. Once stripes lead, no more are sent.
     """
 
     sigma: float = 0.75
@@ -80,7 +79,6 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
     trust: float = 0.05
     first_level: float = 0.2
     slack: float = 0.4
-    caution: float = 0.8
     per: int = 96
 
     @override
@@ -241,7 +239,7 @@ class DecisionSlopes(Strategy[DecisionSlopesState], MeasuresDistance[DecisionSlo
             slots.learn(_FLIPS, slots.learned(_FLIPS) + flips.sum(axis=0))
         counts = slots.recall(_FLIPS, batch.slots) + state.flips[batch.slots]
         coarse, fine = ((counts[..., 0] + 2) / (counts[..., 1] + 4)).T
-        error = self.caution / np.sqrt(counts[:, 1, 1] + 1)
+        error = 0.5 / np.sqrt(counts[:, 1, 1] + 4)
         state.fineness[batch.slots] = ((fine - coarse - error - 0.05) / 0.2).clip(0, 1)
 
     def _following(self, batch: Batch) -> HostArray:
